@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint man
+.DELETE_ON_ERROR:
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	PATH="$(BIN):$$PATH" $(MAKE) -C examples/demo
+
+test: $(INSTALLED)
+	"$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(INSTALLED)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+man: $(INSTALLED)
+	"$(BIN)/python" -m hsqtool.cli._manual man

@@ -1,0 +1,1 @@
+"""The Cube type, the files that hold one, and safe output."""

@@ -1,0 +1,1 @@
+"""Dark, white and flat correction, and changes of geometry and bands."""

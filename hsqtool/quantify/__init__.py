@@ -1,0 +1,1 @@
+"""Photosensitizer concentration: dual-band correction, HS-QFNet and their training."""
