@@ -1,5 +1,41 @@
-"""The one exception for bad input."""
+"""How the library speaks: one exception for bad input, and notes."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hsqtool.cube.inputs import Source
 
 
 class DataError(ValueError):
     """Input that cannot give a trustworthy result. The message names the file, cause and remedy."""
+
+
+class NotACube(DataError):
+    """A model was given where a cube belongs. `source` is the open file, which may have been a pipe."""
+
+    def __init__(self, source: "Source") -> None:
+        super().__init__(f"{source.name}: is a model, not a cube; give it to --model")
+        self.source = source
+
+
+def note(message: str) -> None:
+    """Tell the user of an assumption or a count, through the ``hsqtool`` logger."""
+    logging.getLogger("hsqtool").warning(message)
+
+
+@contextmanager
+def reading(name: str, what: str) -> Iterator[None]:
+    """Put the file's name on errors from inside, where another library parses a damaged file."""
+    try:
+        yield
+    except DataError as error:
+        if str(error).startswith(name):
+            raise
+        raise DataError(f"{name}: {error}") from None
+    except Exception as error:  # parsers raise almost anything on damaged bytes
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise DataError(f"{name}: damaged or cut short, not readable as {what} ({error})") from error

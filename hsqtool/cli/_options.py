@@ -1,0 +1,161 @@
+"""Options that several commands take, and parsers for their values."""
+
+import math
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+
+def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Any:
+    """Declare an option that names a file other than the main input."""
+    return typer.Option(*names, help=help, metavar=metavar, callback=_not_standard_input, **more)
+
+
+def _not_standard_input(parameter: typer.CallbackParam, value: Any) -> Any:
+    for name in value if isinstance(value, list | tuple) else [value]:
+        _not_empty(name)
+        if name == "-" and not str(parameter.name).startswith(("save_", "report")):
+            raise typer.BadParameter("only the main input can be standard input; use <(command) here")
+    return value
+
+
+def _not_empty(value: str | None) -> str | None:
+    if value == "":
+        raise typer.BadParameter("the file name is empty")
+    return value
+
+
+def positive(text: str) -> float:
+    """Parse a finite number above zero."""
+    if not 0 < (value := float(text)) < math.inf:
+        raise typer.BadParameter(f"{text} is not a number above zero")
+    return value
+
+
+def fraction(text: str | float) -> float:
+    """Parse a share, as ``0.05`` or ``5%``."""
+    value = float(text[:-1]) / 100 if isinstance(text, str) and text.endswith("%") else float(text)
+    if not 0 <= value <= 1:
+        raise typer.BadParameter(f"{text} is not between 0 and 1, or 0% and 100%")
+    return value
+
+
+def numbers(text: str, option: str) -> list[float]:
+    """Parse ``420,430,440``, or ``420:440:10`` with both ends included."""
+    try:
+        values = [float(part) for part in text.split(":" if ":" in text else ",")]
+        if ":" in text:
+            first, last, step = values
+            count = math.floor((last - first) / step + 1e-9) + 1
+            values = [round(first + index * step, 9) for index in range(count if count <= 200_000 else 0)]
+        if values and all(map(math.isfinite, values)):
+            return values
+    except (ValueError, ZeroDivisionError, OverflowError):
+        pass
+    raise typer.BadParameter(
+        f"'{text}' is not a list such as 420,430,440 or a range FIRST:LAST:STEP", param_hint=option
+    )
+
+
+def interval(text: str, option: str) -> tuple[float, float]:
+    """Parse ``620:640``, with both ends included, or ``635`` alone."""
+    try:
+        low, _, high = text.partition(":")
+        ends = float(low or "-inf"), float(high or "inf") if ":" in text else float(low)
+        if ends[0] <= ends[1]:
+            return ends
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"'{text}' is not a wavelength or a range such as 620:640", param_hint=option)
+
+
+def span(text: str, option: str) -> slice:
+    """Parse ``A:B`` as Python does."""
+    try:
+        start, stop = (int(part) if part else None for part in text.split(":"))
+    except ValueError:
+        raise typer.BadParameter(f"'{text}' is not a range such as 10:200", param_hint=option) from None
+    return slice(start, stop)
+
+
+class StreamFormat(StrEnum):
+    """What standard output carries."""
+
+    h5 = "h5"
+    csv = "csv"
+
+
+def main_input(metavar: str, help: str) -> Any:
+    """Declare the one positional argument."""
+    return typer.Argument(
+        metavar=metavar, help=f"{help} [default: standard input]", callback=_not_empty, show_default=False
+    )
+
+
+def output_option(help: str) -> Any:
+    """Declare ``-o``."""
+    return typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help=f"{help} [default: standard output]",
+        callback=_not_empty,
+        show_default=False,
+    )
+
+
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seed of the random numbers.")]
+Mask = Annotated[str | None, file_option(help="An image that is zero where pixels are to be left out.")]
+Bin = Annotated[int, typer.Option("--bin", min=1, max=256, metavar="N", help="Average N x N pixels.")]
+Downsample = Annotated[
+    float | None,
+    typer.Option(min=1, max=64, metavar="FACTOR", help="Shrink by any factor, with bilinear interpolation."),
+]
+SaturationLevel = Annotated[
+    float | None,
+    typer.Option(parser=positive, metavar="COUNTS", help="Counts at or above this are saturated, such as 4095."),
+]
+
+SHARED: dict[str, tuple[Any, Any]] = {
+    "output": (Annotated[str, output_option("The result: .h5, .hdr, .tif or .csv.")], "-"),
+    "format": (Annotated[StreamFormat, typer.Option(help="The format on standard output.")], StreamFormat.h5),
+    "max_invalid": (
+        Annotated[
+            float,
+            typer.Option(
+                parser=fraction, metavar="SHARE", help="Fail if more is invalid, such as 5%.", show_default=False
+            ),
+        ],
+        1.0,
+    ),
+    "report": (Annotated[str | None, file_option(help="Write this run's figures as JSON.")], None),
+    "force": (Annotated[bool, typer.Option("--force", help="Replace even an input, raw data or a model.")], False),
+    "dataset": (
+        Annotated[str | None, typer.Option(metavar="PATH", help="The cube in another program's HDF5 file.")],
+        None,
+    ),
+    "axes": (
+        Annotated[
+            str | None,
+            typer.Option(metavar="ORDER", help="The axes of such a file, or of a TIFF, as in band,row,column."),
+        ],
+        None,
+    ),
+    "frame": (
+        Annotated[int | None, typer.Option(min=0, metavar="N", help="One frame of a four-dimensional stack.")],
+        None,
+    ),
+    "threads": (
+        Annotated[
+            int | None,
+            typer.Option(min=1, max=1024, metavar="N", help="Threads to use. [default: the cores available]"),
+        ],
+        None,
+    ),
+}
+"""Options that `_job.with_job` adds to a command, with their defaults."""
+
+READS_CUBE = ("dataset", "axes", "frame", "threads")
+WRITES_FILE = ("report", "force")
+WRITES_CUBE = ("output", "format", "max_invalid", *WRITES_FILE)

@@ -1,0 +1,97 @@
+"""Reading rows from uncompressed bytes, however they are arranged."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hsqtool.cube.core import Block, Fetch, as_stored
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.inputs import Source
+
+Shape = tuple[int, int, int]
+MAX_FRAMES = 10_000
+
+
+def check_frames(count: int, name: str) -> int:
+    """Return the number of cubes in one file, if it is within the limit."""
+    if not 1 <= count <= MAX_FRAMES:
+        raise DataError(f"{name}: has {count} frames, not 1 to {MAX_FRAMES:,}; check the order of its axes")
+    return count
+
+
+def raw_bytes(array: Block) -> memoryview:
+    """Return the bytes of a contiguous array, without copying."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def row_major(source: Source, offset: int, shape: Shape, dtype: np.dtype[Any], *, by_line: bool = False) -> Fetch:
+    """Read whole rows stored as (column, band), or with `by_line` as (band, column)."""
+    _, columns, bands = shape
+
+    def read(start: int, stop: int) -> Block:
+        block = np.empty((stop - start, *((bands, columns) if by_line else (columns, bands))), dtype)
+        source.read_at(offset + start * block[0].nbytes, raw_bytes(block))
+        return as_stored(block.transpose(0, 2, 1) if by_line else block)
+
+    return lambda start, stop: lambda: read(start, stop)
+
+
+def band_major(planes: Sequence[tuple[Source, int]], shape: Shape, dtype: np.dtype[Any]) -> Fetch:
+    """Read one image per band, each at its own offset in its own file."""
+    _, columns, bands = shape
+
+    def read(start: int, stop: int) -> Block:
+        block = np.empty((bands, stop - start, columns), dtype)
+        buffer, size, skip = raw_bytes(block), block[0].nbytes, start * columns * dtype.itemsize
+        for band, (source, offset) in enumerate(planes):
+            source.read_at(offset + skip, buffer[band * size : (band + 1) * size])
+        return as_stored(block.transpose(1, 2, 0))
+
+    return lambda start, stop: lambda: read(start, stop)
+
+
+def contiguous(source: Source, offset: int, shape: Shape, dtype: np.dtype[Any], order: str) -> Fetch:
+    """Read an array stored in the `order` ``yxb``, ``ybx`` or ``byx``."""
+    if order != "byx":
+        return row_major(source, offset, shape, dtype, by_line=order == "ybx")
+    size = shape[0] * shape[1] * dtype.itemsize
+    return band_major([(source, offset + band * size) for band in range(shape[2])], shape, dtype)
+
+
+class Tile(NamedTuple):
+    """A decoded ``(row, column, band)`` piece of a cube and the index of its first value."""
+
+    corner: tuple[int, ...]
+    data: Block
+
+
+def decoded_once(tiles: Callable[[], Iterable[Tile]], shape: Shape, dtype: np.dtype[Any], name: str) -> Fetch:
+    """Read a compressed or awkwardly ordered cube by way of a temporary file, filled on first use."""
+
+    @functools.cache
+    def spool() -> list[tuple[tuple[int, ...], tuple[int, ...], Fetch]]:
+        scratch, pieces = Source.scratch(name), []
+        for corner, data in tiles():
+            offset = scratch.append(raw_bytes(np.ascontiguousarray(as_stored(data), dtype)))
+            pieces.append((corner, data.shape, row_major(scratch, offset, data.shape, dtype)))
+        return pieces
+
+    def read(start: int, stop: int) -> Block:
+        _, columns, bands = shape
+        if all(size[2] == 1 for _, size, _ in spool()):
+            block = np.empty((bands, stop - start, columns), dtype).transpose(1, 2, 0)
+        else:
+            block = np.empty((stop - start, columns, bands), dtype)
+        for (y, x, b), (height, width, depth), piece in spool():
+            top, bottom = max(start, y), min(stop, y + height)
+            if top < bottom:
+                block[top - start : bottom - start, x : x + width, b : b + depth] = piece(top - y, bottom - y)()
+        return block
+
+    def fetch(start: int, stop: int) -> Callable[[], Block]:
+        spool()
+        return lambda: read(start, stop)
+
+    return fetch

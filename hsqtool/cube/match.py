@@ -1,0 +1,119 @@
+"""Checks that inputs belong together. What is unknown is taken to agree."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+
+WAVELENGTH_TOLERANCE_NM = 0.5
+
+
+def check_quantity(cube: Cube, *expected: str, remedy: str) -> None:
+    """Refuse a cube that says it holds something else."""
+    if cube.meta.quantity not in (None, *expected):
+        raise DataError(f"{cube.name}: holds {cube.meta.quantity} where {expected[0]} is needed; {remedy}")
+
+
+def check_same_pixels(cube: Cube, other: Cube) -> None:
+    """Refuse cubes of different sizes, different crops or differently labelled rows."""
+    if other.shape[:2] != cube.shape[:2]:
+        raise DataError(
+            f"{other.name}: is {other.shape[0]} x {other.shape[1]} but {cube.name} is"
+            f" {cube.shape[0]} x {cube.shape[1]}; crop and bin them alike"
+        )
+    check_same_crop(cube, other, "first_row", "first_column")
+    mine, theirs = cube.meta.row_label.get("name"), other.meta.row_label.get("name")
+    if mine is not None and theirs is not None and set(mine) == set(theirs) and not np.array_equal(mine, theirs):
+        raise DataError(f"{other.name}: has the spectra of {cube.name} in another order; order them alike")
+
+
+def check_same_crop(cube: Cube, other: Cube, *fields: str) -> None:
+    """Refuse cubes that were cut from different places."""
+    for field in fields:
+        mine, theirs = getattr(cube.meta, field), getattr(other.meta, field)
+        if None not in (mine, theirs) and mine != theirs:
+            axis = field.removeprefix("first_")
+            raise DataError(
+                f"{other.name}: was cropped from {axis} {theirs} but {cube.name} from {mine}; crop them alike"
+            )
+
+
+def check_same_bands(cube: Cube, other: Cube) -> None:
+    """Refuse cubes with different numbers of bands, wavelengths or excitations."""
+    if other.shape[2] != cube.shape[2]:
+        raise DataError(f"{other.name}: has {other.shape[2]} bands but {cube.name} has {cube.shape[2]}")
+    for field in ("wavelength_nm", "excitation_nm"):
+        mine, theirs = getattr(cube.meta, field), getattr(other.meta, field)
+        if mine is not None and theirs is not None and (wrong := np.flatnonzero(differ(mine, theirs))).size:
+            raise DataError(
+                f"{other.name}: band {wrong[0]} has {field} {theirs[wrong[0]]:g} but that of {cube.name} has"
+                f" {mine[wrong[0]]:g}; 'hsqtool convert --resample-nm' puts them on one axis"
+            )
+
+
+def differ(first_nm: NDArray[np.float64], second_nm: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Tell where wavelengths differ by more than rounding."""
+    return np.abs(first_nm - second_nm) > WAVELENGTH_TOLERANCE_NM
+
+
+def wavelengths_of(cube: Cube, wanted_by: str) -> NDArray[np.float64]:
+    """Return a cube's wavelengths, which must be known."""
+    if cube.meta.wavelength_nm is None:
+        raise DataError(
+            f"{cube.name}: has no wavelengths, which {wanted_by} needs;"
+            " set them with 'hsqtool convert --wavelengths-nm'"
+        )
+    return cube.meta.wavelength_nm
+
+
+def bands_within(cube: Cube, range_nm: tuple[float, float], wanted_by: str) -> NDArray[np.intp]:
+    """Return the bands in a range, ends included, or the band at one wavelength."""
+    own, (low, high) = wavelengths_of(cube, wanted_by), range_nm
+    if low == high:
+        return find_bands(cube, np.array([low]), wanted_by)
+    index = np.flatnonzero((own >= low - 1e-6) & (own <= high + 1e-6))
+    if not index.size:
+        raise DataError(
+            f"{cube.name}: has no band from {low:g} to {high:g} nm, which {wanted_by} needs;"
+            f" it covers {own.min():g} to {own.max():g} nm"
+        )
+    return index
+
+
+def curve_at(cube: Cube, curves: Cube) -> NDArray[np.float64]:
+    """Return point spectra, such as a library or a certificate, at a cube's bands: ``(spectrum, band)``.
+
+    They are interpolated linearly, and never extrapolated.
+    """
+    if curves.shape[1] != 1:
+        raise DataError(f"{curves.name}: is an image where a table of spectra is needed")
+    values, known, own = curves.load()[:, 0].astype(float), curves.meta.wavelength_nm, cube.meta.wavelength_nm
+    if known is None or (own is not None and own.shape == known.shape and np.allclose(own, known, atol=1e-3)):
+        check_same_bands(cube, curves)
+        return values
+    own, order = wavelengths_of(cube, curves.name), np.argsort(known)
+    if np.any(np.diff(known[order]) == 0):
+        raise DataError(f"{curves.name}: lists a wavelength twice, and does not have the bands of {cube.name}")
+    if own.min() < known.min() - WAVELENGTH_TOLERANCE_NM or own.max() > known.max() + WAVELENGTH_TOLERANCE_NM:
+        raise DataError(
+            f"{curves.name}: covers {known.min():g} to {known.max():g} nm but {cube.name} has {own.min():g} to"
+            f" {own.max():g}; extend it, or keep fewer bands with 'hsqtool convert --range-nm'"
+        )
+    return np.array([np.interp(own, known[order], curve[order]) for curve in values])
+
+
+def find_bands(cube: Cube, wavelength_nm: NDArray[np.float64], wanted_by: str) -> NDArray[np.intp]:
+    """Return the cube's band for each wavelength."""
+    own = wavelengths_of(cube, wanted_by)
+    if own.shape == wavelength_nm.shape and not differ(own, wavelength_nm).any():
+        return np.arange(len(own))
+    index = np.array([np.abs(own - wavelength).argmin() for wavelength in wavelength_nm])
+    if (absent := wavelength_nm[differ(own[index], wavelength_nm)]).size:
+        raise DataError(
+            f"{cube.name}: has no band at {absent[0]:g} nm, which {wanted_by} needs (it covers {own.min():g} to"
+            f" {own.max():g} nm); 'hsqtool convert --resample-nm' interpolates between bands"
+        )
+    if repeated := [value for value in own[index] if np.count_nonzero(own == value) > 1]:
+        raise DataError(f"{cube.name}: has several bands at {repeated[0]:g} nm; choose with 'hsqtool convert --bands'")
+    return index

@@ -1,0 +1,56 @@
+"""Model files: HDF5 that holds named arrays and JSON, and nothing that can run."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import h5py
+from numpy.typing import NDArray
+
+from hsqtool.cube import hdf5
+from hsqtool.cube.errors import DataError, reading
+from hsqtool.cube.inputs import PathLike, Source
+from hsqtool.cube.meta import FORMAT, check_format
+from hsqtool.cube.output import check_output, open_output
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """The content of a model file. Array names may have slashes; `details` is stored as JSON."""
+
+    method: str
+    arrays: Mapping[str, NDArray[Any]]
+    details: Mapping[str, Any] = field(default_factory=dict)
+    history: tuple[dict[str, Any], ...] = ()
+    name: str = "model"
+
+    def group(self, prefix: str) -> dict[str, NDArray[Any]]:
+        """Return the arrays under ``prefix/``, without it."""
+        return {key.removeprefix(f"{prefix}/"): a for key, a in self.arrays.items() if key.startswith(f"{prefix}/")}
+
+
+def write_model(model: ModelFile, path: PathLike, *, force: bool = False) -> None:
+    """Write a model, whole or not at all. It may replace an older model."""
+    check_output(path, force=force, replaces="model")
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        file.attrs.update(kind="model", hsqtool_format=FORMAT, method=model.method)
+        file.attrs.update(details=json.dumps(model.details), history=json.dumps(model.history))
+        hdf5.write_small(file, model.arrays)
+    with open_output(path) as out:
+        out.write(buffer.getbuffer())
+
+
+def read_model(path: PathLike | Source) -> ModelFile:
+    """Read a model."""
+    source = (path if isinstance(path, Source) else Source.open(path)).spooled()
+    with reading(source.name, "a model"), h5py.File(source.file, "r") as file:
+        if hdf5.attribute(file, "kind") != "model":
+            raise DataError("is not a model; 'hsqtool train' makes one")
+        check_format(file.attrs["hsqtool_format"])
+        details, history = (json.loads(file.attrs[key]) for key in ("details", "history"))
+        return ModelFile(
+            file.attrs["method"], hdf5.read_small(hdf5.datasets(file)), details, tuple(history), source.name
+        )

@@ -1,0 +1,98 @@
+"""Opening a cube in any supported format."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.inputs import PathLike, Source
+from hsqtool.cube.output import format_of_bytes
+
+
+def open_frames(
+    path: PathLike, *, dataset: str | None = None, axes: str | None = None, rewindable: bool = False
+) -> list[Cube]:
+    """Open every cube in a file: one, or the frames of a four-dimensional stack. See `open_cube`."""
+    from hsqtool.cube import envi
+
+    file, kind = Path(path), None
+    if os.fspath(path) != "-" and file.is_dir():
+        from hsqtool.cube import tiff
+
+        return _plain([tiff.read_folder(file)], dataset, axes)
+    if file.suffix.lower() == ".hdr":
+        return _plain([envi.read(file)], dataset, axes)
+    source = Source.open(path)
+    start = source.take(8)
+    if not start:
+        cause = "; the command before this one failed, or no file was named" if os.fspath(path) == "-" else ""
+        raise DataError(f"{source.name}: is empty{cause}")
+    kind = format_of_bytes(start) or ("hdf5" if start.startswith(b"MATLAB 7") else None)
+    if kind == "hdf5":
+        from hsqtool.cube import hdf5, stream
+
+        if source.is_pipe and not rewindable and start.startswith(b"\x89"):
+            return stream.read_frames(source, start, dataset=dataset, axes=axes)
+        return hdf5.read_frames(source.spooled(start), dataset=dataset, axes=axes)
+    if kind == "tiff":
+        from hsqtool.cube import tiff
+
+        return _plain(tiff.read_frames(source.spooled(start), axes=axes), dataset, None)
+    if os.fspath(path) != "-" and not source.is_pipe and (header := envi.header_beside(file)):
+        return _plain([envi.read(header, file)], dataset, axes)
+    if start.startswith(b"ENVI") and not start[4:5].isalpha():
+        raise DataError(f"{source.name}: is an ENVI header, which is read by its name, ending in .hdr, beside its data")
+    from hsqtool.cube import spectra
+
+    return _plain([spectra.read(source.text(start), source.name)], dataset, axes)
+
+
+def _plain(frames: list[Cube], dataset: str | None, axes: str | None) -> list[Cube]:
+    if dataset or axes:
+        raise DataError(f"{frames[0].name}: --{'dataset' if dataset else 'axes'} does not apply to this format")
+    return frames
+
+
+def open_cube(
+    path: PathLike,
+    *,
+    dataset: str | None = None,
+    axes: str | None = None,
+    frame: int | None = None,
+    rewindable: bool = False,
+) -> Cube:
+    """Open a cube. Only metadata is read here, except from a table.
+
+    Parameters
+    ----------
+    path
+        HDF5, either file of an ENVI pair, TIFF, a folder of TIFFs or a table; a pipe; or ``-``.
+    dataset, axes
+        For another program's HDF5: the cube's path, and its axes, such as ``"band,row,column"``.
+    frame
+        Which cube of a four-dimensional stack.
+    rewindable
+        Copy a pipe to a temporary file, so that the cube can be read more than once.
+    """
+    frames = open_frames(path, dataset=dataset, axes=axes, rewindable=rewindable)
+    if (frame is None and len(frames) > 1) or not 0 <= (frame or 0) < len(frames):
+        raise DataError(f"{frames[0].name}: holds {len(frames)} frames; choose one with --frame 0 to {len(frames) - 1}")
+    return frames[frame or 0]
+
+
+def read_mask(path: PathLike, like: Cube) -> NDArray[np.bool_]:
+    """Return the ``(row, column)`` mask in a one-band image: true where it is neither zero nor NaN."""
+    mask = open_cube(path)
+    if mask.shape[:2] != like.shape[:2]:
+        hint = ", transposed" if mask.shape[1::-1] == like.shape[:2] else "; crop and bin them alike"
+        raise DataError(f"{mask.name}: the mask is {mask.shape[:2]} but {like.name} is {like.shape[:2]}{hint}")
+    parts = []
+    for block in mask.blocks():
+        inside = (block != 0) & (block == block)
+        if not (inside == inside[..., :1]).all():
+            raise DataError(f"{mask.name}: a mask has one band, but this has {mask.shape[2]} that differ")
+        parts.append(inside[..., 0])
+    return np.concatenate(parts)

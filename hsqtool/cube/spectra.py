@@ -1,0 +1,226 @@
+"""Cubes as tables: one column per spectrum, or tidy, with one row per spectrum or pixel."""
+
+import re
+from collections import Counter
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.manifest import Manifest
+from hsqtool.cube.meta import SETTINGS, Meta, nm_per_unit, wavelengths_in
+from hsqtool.cube.table import Row, Table, column_key, format_table, is_number, numeric_share, plain_text
+
+MAX_TABLE_VALUES = 6_000_000
+_AXIS = re.compile(
+    r"(emission_)?(wave(_?length|number)?s?|lambda|λ|wl|w|nm|raman_?shift)(_?(nm|um)|_.*)?|emission(_nm)?"
+)
+_BAND_COLUMNS = ("excitation_nm", "fwhm_nm", *SETTINGS)
+_NUMERIC_LABELS = ("name", "id", "sample", "row", "column", "separation_mm", "thickness_mm", "time_min")
+_COUNTERS = ("band", "pixel", "pixels", "index", "channel")
+_EXPOSURE = re.compile(
+    r"(?:int(?:egration|\.)|acq\.|exposure) ?(?:time)?[ _]*(?:[(\[](\w+)[)\]])?(?:-->)?[\s:=]+"
+    r"(\d[\d.,]*(?:e[-+]?\d+)?) ?([a-z]+)?",
+    re.I,
+)
+_MS_PER_UNIT = {"s": 1e3, "sec": 1e3, "ms": 1.0, "msec": 1.0, "us": 1e-3, "usec": 1e-3}
+
+
+def read(text: str, name: str) -> Cube:
+    """Return the cube in a table or a spectrometer's text export."""
+    table = Table.parse(text, name)
+    first = next((row for row in table.rows if is_number(row.cells[0]) and numeric_share(row) > 0.5), None)
+    above = [row for row in table.rows if (first is None or row.line < first.line) and not is_number(row.cells[0])]
+    named = [
+        row for row in above[-4:] if _may_be_header(row) and any(_AXIS.fullmatch(column_key(c)) for c in row.cells[:3])
+    ]
+    header = max(named, key=lambda row: (len(row.cells), not row.cells[0].startswith("["), row.line), default=None)
+    if header is None and (tidy := _tidy_header(table, first)):
+        return _read_tidy(Manifest.below(table, tidy))
+    if first is None and header is None:
+        raise DataError(f"{name}: is not HDF5, ENVI or TIFF, and no table of numbers was found in it")
+    return _read_columns(table, header)
+
+
+def _may_be_header(row: Row) -> bool:
+    """Tell a header from a ``key: value`` line."""
+    return len(row.cells) > 1 and not any(cell.endswith((":", "=", "-->")) for cell in row.cells[:3])
+
+
+def _tidy_header(table: Table, first: Row | None) -> Row | None:
+    """Return the header of a table whose rows start with labels and not with a wavelength."""
+    if not table.rows:
+        return None
+    width = Counter(len(row.cells) for row in table.rows).most_common(1)[0][0]
+    wide = [row for row in table.rows if len(row.cells) >= max(2, width)]
+    if len(wide) < 2 or is_number(wide[0].cells[0]) or not any(map(numeric_share, wide[1:])):
+        return None
+    labelled = column_key(wide[0].cells[0]) in _NUMERIC_LABELS and not wide[0].cells[0].endswith(":")
+    tidy = (
+        first is None
+        or (labelled and first is wide[1])
+        or sum(is_number(row.cells[0]) for row in wide) < len(wide) / 10
+    )
+    return wide[0] if tidy and not (first and len(first.cells) > width) else None
+
+
+def _read_tidy(manifest: Manifest) -> Cube:
+    known = (*_NUMERIC_LABELS, *_BAND_COLUMNS)
+    bands = [
+        name
+        for name in manifest.others(*known)
+        if any(map(is_number, manifest.text(name))) or "nan" in manifest.text(name)
+    ]
+    if not bands:
+        raise DataError(f"{manifest.table.name}: has no column of values")
+    values = manifest.table.numbers(manifest.rows, [manifest.names.index(name) for name in bands])
+    labels = {column_key(name): manifest.column(name) for name in manifest.others(*bands)}
+    if not manifest.names[0]:
+        labels.setdefault("name", np.array([row.cells[0] for row in manifest.rows]))
+    wavelengths = wavelengths_in(bands)
+    if "row" in labels and "column" in labels:
+        rows, columns = manifest.numbers("row"), manifest.numbers("column")
+        width = int(columns.max()) + 1
+        if (
+            width < 1
+            or len(values) % width
+            or not np.array_equal(np.divmod(np.arange(len(values)), width), (rows, columns))
+        ):
+            raise DataError(f"{manifest.table.name}: its row and column numbers must list every pixel, row by row")
+        values, labels = values.reshape(-1, width, len(bands)), {}
+    fields: dict[str, Any] = {"wavelength_nm": wavelengths} if wavelengths else {"band_name": bands}
+    return Cube.from_array(values, Meta(**fields, row_label=labels), name=manifest.table.name)
+
+
+def _body(table: Table, header: Row | None) -> list[Row]:
+    """Return the rows of numbers. Text may come before and after them, but not between."""
+    rows = [row for row in table.rows if header is None or row.line > header.line]
+    rows = [row for row in rows if not row.cells[0].startswith("#") and (header is None or row.cells != header.cells)]
+    skip = int(bool(header and not header.cells[0]))  # an unnamed first column is an index, or empty
+    width = max(Counter(len(row.cells) for row in rows if numeric_share(row) > 0.5).most_common(1), default=(2, 0))[0]
+    numeric = [
+        index
+        for index, row in enumerate(rows)
+        if is_number(row.cells[min(skip, len(row.cells) - 1)])
+        and (header or len(row.cells) == width or numeric_share(row) == 1)
+    ]
+    if not numeric:
+        raise DataError(f"{table.name}: has a header but no rows of numbers")
+    for row in rows[max(0, numeric[0] - 1) : numeric[0]] + rows[numeric[-1] + 1 : numeric[-1] + 2]:
+        if re.match(r"[0-9]", row.cells[0]) and len(row.cells) == width and all(map(is_number, row.cells[1:])):
+            raise table.error(row, f"'{row.cells[0][:40]}' is not a number")
+    return rows[numeric[0] : numeric[-1] + 1]
+
+
+def _read_columns(table: Table, header: Row | None) -> Cube:
+    body = _body(table, header)
+    above = [row for row in table.rows if row.line < body[0].line]
+    width = max(len(row.cells) for row in body)
+    if header is None:
+        fits = [row for row in above[-3:] if len(row.cells) == width and _may_be_header(row)]
+        header = fits[-1] if fits else None
+    names = [plain_text(cell) for cell in header.cells] if header else [""] * len(body[0].cells)
+    for row in body:
+        if len(row.cells) > len(names) or (header is None and len(row.cells) < len(names)):
+            raise table.error(row, f"has {len(row.cells)} cells where the table has {len(names)} columns")
+    keys = [column_key(name) for name in names]
+    axes = [index for index, key in enumerate(keys) if _AXIS.fullmatch(key) and (index < 3 or key in keys[:3])] or [0]
+    used = range(int(axes[0] > 0 and not names[0]), len(names))
+    columns = dict(zip(used, table.numbers(body, used).T, strict=True))
+    axis = columns.pop(axes[0])
+    if (gaps := np.flatnonzero(~np.isfinite(axis))).size:
+        raise table.error(body[gaps[0]], "has no wavelength")
+    for index in axes[1:]:
+        if keys[index] == keys[axes[0]] and not np.array_equal(columns.pop(index), axis):
+            raise DataError(f"{table.name}: its spectra have different wavelengths; save each by itself")
+    fields: dict[str, Any] = {
+        keys[index]: columns.pop(index) for index in list(columns) if keys[index] in _BAND_COLUMNS
+    }
+    columns = {i: values for i, values in columns.items() if not (i < axes[0] and keys[i] in _COUNTERS)}
+    columns = {i: values for i, values in columns.items() if names[i] or not np.isnan(values).all()}
+    if not columns:
+        raise DataError(f"{table.name}: has wavelengths but no column of values")
+    counting = not keys[axes[0]] and axis[0] in (0, 1) and np.all(np.diff(axis) == 1)
+    if keys[axes[0]] not in _COUNTERS and not counting:
+        unit = names[axes[0]] or ("cm-1" if any("(cm-" in row.cells[0] for row in above) else "")
+        if keys[axes[0]] and not _AXIS.fullmatch(keys[axes[0]]):
+            note(f"{table.name}: its first column, '{names[0][:40]}', is taken as the wavelength")
+        if factor := nm_per_unit(axis, unit, table.name):
+            fields["wavelength_nm"] = (axis * factor).round(9)
+    if exposure := _exposure_ms(above):
+        fields.setdefault("exposure_ms", np.full(len(axis), exposure))
+    labels = _labels([names[index] for index in columns])
+    return Cube.from_array(np.array(list(columns.values())), Meta(**fields, row_label=labels), name=table.name)
+
+
+def _exposure_ms(rows: list[Row]) -> float | None:
+    """Return the integration time that a spectrometer's header text states with its unit."""
+    for row in rows:
+        if (found := _EXPOSURE.match(" ".join(row.cells).lstrip("#"))) and is_number(found[2]):
+            unit = (found[1] or found[3] or "").lower()
+            if unit in _MS_PER_UNIT and len(re.findall("[.,]", found[2])) < 2:
+                return float(found[2].replace(",", ".")) * _MS_PER_UNIT[unit]
+    return None
+
+
+def _labels(names: list[str]) -> dict[str, NDArray[Any]]:
+    """Read row labels from column names such as ``skin [separation_mm=0.5; time_min=10]``."""
+    found = [re.fullmatch(r"(?s)(.*?) ?\[(\w+=[^;\]]*(?:; \w+=[^;\]]*)*)\]", name) for name in names]
+    rows = [{"name": m[1]} | dict(item.split("=", 1) for item in m[2].split("; ")) for m in found if m]
+    if len(rows) < len(names) or any(row.keys() != rows[0].keys() for row in rows):
+        return {"name": np.array(names)} if any(names) else {}
+    labels = {"name": np.array([row["name"] for row in rows])} if any(row["name"] for row in rows) else {}
+    for key in list(rows[0])[1:]:
+        cells = [unquote(row[key]) for row in rows]
+        labels[key] = np.array(
+            cells, float if all(re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?|nan", c) for c in cells) else str
+        )
+    return labels
+
+
+def _column_names(cube: Cube) -> list[str]:
+    labels = dict(cube.meta.row_label)
+    names = labels.pop("name", [""] * cube.shape[0] if labels else [f"spectrum_{i}" for i in range(cube.shape[0])])
+
+    def tag(index: int) -> str:
+        cells = {key: float(v[index]) if v.dtype.kind in "iuf" else v[index] for key, v in labels.items()}
+        return "[" + "; ".join(f"{column_key(key)}={quote(str(cell), safe=' +')}" for key, cell in cells.items()) + "]"
+
+    return [f"{name} {tag(index)}".strip() if labels else str(name) for index, name in enumerate(names)]
+
+
+def check_size(cube: Cube) -> None:
+    """Refuse a cube whose table could not be read back."""
+    if np.prod(cube.shape) > MAX_TABLE_VALUES:
+        raise DataError(
+            f"{cube.name}: is over the {MAX_TABLE_VALUES:,} values that a table may hold; bin or crop it, or write .h5"
+        )
+
+
+def to_text(cube: Cube, values: NDArray[np.float32]) -> str:
+    """Return a cube with these values as CSV.
+
+    Point spectra get one column each. Named bands, such as abundances, and images are tidy.
+    """
+    meta, (rows, columns, bands) = cube.meta, cube.shape
+    if columns == 1 and (meta.band_name is None or meta.wavelength_nm is not None):
+        axes: dict[str, Any] = (
+            {"band": range(bands)} if meta.wavelength_nm is None else {"wavelength_nm": meta.wavelength_nm}
+        )
+        if meta.excitation_nm is not None:
+            axes["excitation_nm"] = meta.excitation_nm
+        return format_table([[*axes, *_column_names(cube)], *zip(*axes.values(), *values[:, 0], strict=True)])
+    if columns > 1:
+        labels: dict[str, Any] = dict(
+            zip(("row", "column"), np.divmod(np.arange(rows * columns), columns), strict=True)
+        )
+    else:
+        labels = {"name": [f"spectrum_{row}" for row in range(rows)]} | dict(meta.row_label)
+    if meta.wavelength_nm is not None and len(set(meta.wavelength_nm)) == bands:
+        names = [f"{wavelength:.10g} nm" for wavelength in meta.wavelength_nm]
+    else:
+        names = [f"band_{band}" for band in range(bands)] if meta.band_name is None else meta.band_name.tolist()
+    return format_table([[*labels, *names], *zip(*labels.values(), *values.reshape(-1, bands).T, strict=True)])

@@ -1,0 +1,113 @@
+"""Reading HDF5 from a pipe, row by row as it arrives."""
+
+import io
+import math
+from collections.abc import Callable
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hsqtool.cube import hdf5
+from hsqtool.cube.core import Block, Cube, as_stored, stored_type
+from hsqtool.cube.errors import DataError, reading
+from hsqtool.cube.inputs import Source
+from hsqtool.cube.layout import raw_bytes
+
+MAX_HEADER_BYTES = 64 << 20
+
+
+def _cut(name: str) -> DataError:
+    return DataError(f"{name}: the stream was cut short; the command before this one failed, or the copy is partial")
+
+
+class _Header(io.RawIOBase):
+    """The start of a pipe, buffered as far as h5py asks, posing as the whole file."""
+
+    def __init__(self, pipe: Source, start: bytes) -> None:
+        self.pipe, self.position = pipe, 0
+        self.taken = bytearray(start + pipe.take(64))
+        if len(self.taken) < 52:
+            raise _cut(pipe.name)
+        # HDF5 File Format Specification, II.A: the superblock gives the end-of-file address.
+        version = self.taken[8]
+        width = self.taken[13 if version < 2 else 9]
+        at = {0: 24, 1: 28}.get(version, 12) + 2 * width
+        self.length = int.from_bytes(self.taken[at : at + width], "little")
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = offset + (0, self.position, self.length)[whence]
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        end = self.position + len(buffer)
+        if end > MAX_HEADER_BYTES:
+            raise OverflowError("metadata lies too far into the stream")
+        self.taken += self.pipe.take(end - len(self.taken))
+        part = self.taken[self.position : end]
+        buffer[: len(part)] = part
+        self.position += len(part)
+        return len(part)
+
+
+class _Rows:
+    """The rows on a pipe. A request may overlap the one before, but not start before it."""
+
+    def __init__(self, pipe: Source, taken: bytes, found: hdf5.Description) -> None:
+        self.pipe, self.taken, self.height = pipe, io.BytesIO(taken), found.shape[0]
+        self.last, self.stop = np.empty((0, *found.shape[1:]), found.dtype), 0
+
+    def _fill(self, block: Block) -> None:
+        buffer = raw_bytes(block)
+        buffer = buffer[self.taken.readinto(buffer) :]
+        while buffer:
+            if not (count := self.pipe.file.readinto(buffer)):  # type: ignore[attr-defined]
+                raise _cut(self.pipe.name)
+            buffer = buffer[count:]
+
+    def _skip_to(self, row: int) -> None:
+        while self.stop < row:
+            self.fetch(self.stop, min(row, self.stop + 1 + (1 << 20) // math.prod(self.last.shape[1:])))
+
+    def fetch(self, start: int, stop: int) -> Callable[[], Block]:
+        self._skip_to(start)
+        first = self.stop - len(self.last)
+        if start < first:
+            raise DataError(f"{self.pipe.name}: a pipe can be read only once; open it with rewindable=True")
+        kept = self.last[start - first :]
+        if stop > self.stop:
+            self.last, self.stop = np.empty((stop - start, *kept.shape[1:]), kept.dtype), stop
+            self.last[: len(kept)] = kept
+            self._fill(self.last[len(kept) :])
+            kept = self.last
+        return lambda: as_stored(kept[: stop - start])
+
+    def drain(self) -> None:
+        self._skip_to(self.height)
+        if self.taken.read(1) or self.pipe.file.read(1):
+            raise DataError(f"{self.pipe.name}: more data follows the cube; a pipe carries one cube")
+
+
+def read_frames(pipe: Source, start: bytes, *, dataset: str | None, axes: str | None) -> list[Cube]:
+    """Open the HDF5 file on a pipe, of which `start` has been taken.
+
+    Rows stream when they are contiguous and end the file. Any other file is spooled.
+    """
+    header = _Header(pipe, start)
+    try:
+        with reading(pipe.name, "HDF5"), h5py.File(header, "r") as file:
+            found = hdf5.describe(file, pipe, dataset=dataset, axes=axes)
+    except DataError:
+        pass  # the whole file may be readable, and otherwise gives the better message
+    else:
+        size = math.prod(found.shape) * found.dtype.itemsize
+        if found.order == "yxb" and "f" not in found.axes and found.offset == header.length - size:
+            rows = _Rows(pipe, bytes(header.taken[found.offset :]), found)
+            return [Cube(found.shape, stored_type(found.dtype), found.meta, rows.fetch, pipe.name, drain=rows.drain)]
+    whole = pipe.spooled(bytes(header.taken))
+    if whole.size < header.length:
+        raise _cut(pipe.name)
+    return hdf5.read_frames(whole, dataset=dataset, axes=axes)

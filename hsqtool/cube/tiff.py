@@ -1,0 +1,273 @@
+"""Cubes as TIFF stacks, and as folders of one TIFF per band."""
+
+import functools
+import json
+import logging
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+
+from hsqtool.cube import layout, tiff_meta
+from hsqtool.cube.axes import parse_axes
+from hsqtool.cube.core import Cube, Fetch, check_shape, stored_type
+from hsqtool.cube.errors import DataError, note, reading
+from hsqtool.cube.inputs import Source
+from hsqtool.cube.meta import FORMAT, Meta
+from hsqtool.cube.packing import unpacked
+
+_MAX_OPEN_FILES = 128
+_TILE_BYTES = 16 << 20
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tifffile.TiffFile]:
+    """Open a TIFF strictly: tifffile only logs a missing page, and then returns fewer or zeros."""
+    problems: list[str] = []
+
+    def intercept(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR or re.search("missing|failed to|invalid.*offset", record.getMessage()):
+            problems.append(record.getMessage())
+        return False
+
+    tifffile.logger().addFilter(intercept)
+    try:
+        source.file.seek(0)
+        # _multifile=False keeps OME metadata from opening other files.
+        with reading(source.name, "TIFF"), tifffile.TiffFile(source.file, name="input.tif", _multifile=False) as file:
+            yield file
+            if problems:
+                raise ValueError(problems[0])
+    finally:
+        tifffile.logger().removeFilter(intercept)
+
+
+class _Page(NamedTuple):
+    """One image of a stack. It holds `bands` as separate planes, or interleaved."""
+
+    number: int
+    offset: int | None  # of its values, if they are stored plainly
+    bands: int
+    interleaved: bool
+
+
+def _pages(file: tifffile.TiffFile, source: Source) -> list[Any]:
+    """Return the pages of the one stack in a file, which may have been written an image at a time."""
+    first = file.series[0]
+    stacks = [series for series in file.series if not series.keyframe.is_reduced] or [first]
+    if len(stacks) > 1 and (
+        file.is_ome or any((s.shape, s.dtype, len(s)) != (first.shape, first.dtype, 1) for s in stacks)
+    ):
+        raise DataError(f"holds {len(stacks)} separate images; save the one that is wanted by itself")
+    pages = [page for series in stacks for page in series]
+    for page in pages:
+        if page is None or max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > source.size:
+            raise DataError("some of its images are missing: it was cut short, or is one file of several")
+    return pages
+
+
+def _decode(source: Source, chosen: list[_Page], first_band: int = 0) -> Iterator[layout.Tile]:
+    """Decode pages strip by strip, or tile by tile, into pieces as wide as the image."""
+    with _opened(source) as file:
+        pages = _pages(file, source)
+        for index, _, bands, _ in chosen:
+            page = pages[index]
+            _, _, rows, columns, samples = page.keyframe.shaped
+            tall = page.keyframe.tilelength or page.keyframe.rowsperstrip or rows
+            height = tall * max(1, _TILE_BYTES // (tall * columns * samples * page.dtype.itemsize))
+            piece: layout.Tile | None = None
+            for data, (plane, _, y, x, _), _ in page.segments(maxworkers=1, buffersize=_TILE_BYTES):
+                corner = (y - y % height, 0, first_band + plane)
+                if piece is None or piece.corner != corner:
+                    if piece:
+                        yield piece
+                    piece = layout.Tile(corner, np.zeros((min(height, rows - corner[0]), columns, samples), page.dtype))
+                if data is not None:
+                    part = data[0, : rows - y, : columns - x]
+                    piece.data[y % height :, x:][: part.shape[0], : part.shape[1]] = part
+            if piece:
+                yield piece
+            first_band += bands
+
+
+class _Stack(NamedTuple):
+    """What a TIFF holds: for each frame, the pages with its bands."""
+
+    shape: layout.Shape
+    dtype: np.dtype[Any]
+    frames: list[list[_Page]]
+    described: tiff_meta.Described
+
+
+def _survey(source: Source) -> _Stack:
+    with _opened(source) as file:
+        series, pages = file.series[0], _pages(file, source)
+        key = series.keyframe
+        planes, depth, rows, columns, samples = key.shaped
+        if depth > 1 or key.dtype is None:
+            raise DataError("is a kind of TIFF that is not supported; save it as a stack of grey images")
+        dtype, per_page = key.dtype.newbyteorder(file.byteorder), planes * samples
+        offsets = [page.dataoffsets[0] if key.is_final and page.is_contiguous else None for page in pages]
+        if series.is_truncated and series.dataoffset:  # ImageJ lists only the first image of a large stack
+            offsets = [series.dataoffset + index * key.nbytes for index in range(series.size // key.size)]
+        listed = [_Page(index, offset, per_page, samples > 1) for index, offset in enumerate(offsets)]
+        outer = [
+            (axis, size) for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YXS" and size > 1
+        ]
+        if per_page > 1 or len(outer) < 2:
+            table = np.arange(len(listed)).reshape((-1, 1) if per_page > 1 else (1, -1))
+        elif len(outer) == 2:
+            table = np.arange(len(listed)).reshape([size for _, size in outer])
+            table = table.T if outer[0][0] in "CE" else table
+        else:
+            raise DataError(
+                f"has the axes {series.axes} {series.shape}; save one stack of bands, or of frames and bands"
+            )
+        shape = (rows, columns, table.shape[1] * per_page)
+        check_shape(shape, source.name)
+        layout.check_frames(len(table), source.name)
+        described = tiff_meta.describe(file, shape[2], source.name)
+        if not described.meta.history and columns < min(rows, table.shape[1]):
+            note(f"{source.name}: read as {len(listed)} bands of {rows} x {columns}; --axes sets another order")
+        return _Stack(shape, dtype, [[listed[index] for index in frame] for frame in table], described)
+
+
+def _planes(source: Source, pages: list[_Page], stack: _Stack) -> list[tuple[Source, int]] | None:
+    size = stack.shape[0] * stack.shape[1] * stack.dtype.itemsize
+    planes = [
+        (source, page.offset + band * size)
+        for page in pages
+        for band in range(page.bands)
+        if page.offset is not None and not page.interleaved
+    ]
+    return planes if len(planes) == stack.shape[2] else None
+
+
+def _reordered(cube: Cube, stored: str, axes: str) -> Cube:
+    """Reread a stack whose `stored` axes (pages first) are really `axes`."""
+    order = ["yxb".index(stored[axes.index(axis)]) for axis in "yxb"]
+    if order == [0, 1, 2]:
+        return cube
+
+    def tiles() -> Iterator[layout.Tile]:
+        step = max(1, _TILE_BYTES // (cube.row_cost * cube.dtype.itemsize))
+        for start in range(0, cube.shape[0], step):
+            yield layout.Tile(
+                tuple((start, 0, 0)[axis] for axis in order), cube.read(start, start + step).transpose(order)
+            )
+
+    rows, columns, bands = (cube.shape[axis] for axis in order)
+    fetch = layout.decoded_once(tiles, (rows, columns, bands), cube.dtype, cube.name)
+    return Cube((rows, columns, bands), cube.dtype, Meta(saturation_level=cube.meta.saturation_level), fetch, cube.name)
+
+
+def read_frames(source: Source, *, axes: str | None = None) -> list[Cube]:
+    """Open a TIFF: one cube, or one per frame if it has two axes besides the image's.
+
+    Pages are bands, unless `axes` names the axes of the array that was saved.
+    """
+    stack = _survey(source)
+    shape, dtype = stack.shape, stored_type(stack.dtype)
+
+    def fetch(pages: list[_Page]) -> Fetch:
+        if planes := _planes(source, pages, stack):
+            return layout.band_major(planes, shape, stack.dtype)
+        if pages[0].offset is not None and pages[0].interleaved:
+            return layout.row_major(source, pages[0].offset, shape, stack.dtype)
+        return layout.decoded_once(functools.partial(_decode, source, pages), shape, dtype, source.name)
+
+    meta, packing = stack.described
+    frames = [unpacked(Cube(shape, dtype, meta, fetch(pages), source.name), **packing) for pages in stack.frames]
+    if axes is None:
+        return frames
+    with reading(source.name, "TIFF"):
+        letters = parse_axes(axes, 3)
+        if "f" in letters:
+            raise DataError("--axes must name row, column and band for a TIFF")
+    return [_reordered(cube, "yxb" if stack.frames[0][0].interleaved else "byx", letters) for cube in frames]
+
+
+def read_folder(folder: Path) -> Cube:
+    """Open a folder of one TIFF per band, ordered by the number that changes in their names."""
+    paths = [p for p in folder.iterdir() if p.suffix.lower() in (".tif", ".tiff") and not p.name.startswith(".")]
+    if not paths:
+        raise DataError(f"{folder}: is a folder without .tif images; name a cube, or a folder of one TIFF per band")
+    paths, wavelengths = _in_band_order(sorted(paths), folder)
+    stacks: list[_Stack] = []
+    planes: list[tuple[Source, int]] = []
+    for path in paths:
+        source = Source.open(path)
+        stacks.append(stack := _survey(source))
+        if len(stack.frames) > 1 or (stack.shape, stack.dtype) != ((*stacks[0].shape[:2], 1), stacks[0].dtype):
+            raise DataError(
+                f"{path}: is {stack.shape} {stack.dtype.name}; each file must be one band like {paths[0].name}"
+            )
+        if len(paths) <= _MAX_OPEN_FILES:
+            planes += _planes(source, stack.frames[0], stack) or []
+    shape, dtype = (*stacks[0].shape[:2], len(paths)), stacks[0].dtype
+
+    def tiles() -> Iterator[layout.Tile]:
+        for band, path in enumerate(paths):
+            yield from _decode(Source.open(path), stacks[band].frames[0], band)
+
+    if len(planes) == len(paths):
+        fetch = layout.band_major(planes, shape, dtype)
+    else:
+        fetch = layout.decoded_once(tiles, shape, stored_type(dtype), str(folder))
+    each = [stack.described.meta.per_band() for stack in stacks]
+    fields: dict[str, Any] = {"wavelength_nm": wavelengths}
+    fields |= {key: np.concatenate([known[key] for known in each]) for key in each[0] if all(key in k for k in each)}
+    first, packing = stacks[0].described
+    if any(repr(stack.described.packing) != repr(packing) for stack in stacks):
+        raise DataError(f"{folder}: its images have different scale factors or no-data values; convert them first")
+    meta = Meta(**fields, saturation_level=first.saturation_level, camera="staring")
+    return unpacked(Cube(shape, stored_type(dtype), meta, fetch, str(folder)), **packing)
+
+
+def _in_band_order(paths: list[Path], folder: Path) -> tuple[list[Path], list[float] | None]:
+    """Sort files by wavelength (``635nm``, or the only number in 200-2500 that changes) or by their numbers."""
+    number = r"\d+(?:\.\d+)?"
+    if len({re.sub(number, "#", path.stem.lower()) for path in paths}) > 1:
+        raise DataError(
+            f"{folder}: its images are not one numbered series ({paths[0].name} to {paths[-1].name});"
+            " move the others out"
+        )
+    table = np.array([re.findall(number, path.stem) for path in paths], float)
+    changing = [index for index, column in enumerate(table.T) if len(set(column)) == len(paths)]
+    in_nm = [
+        i for i, unit in enumerate(re.findall(rf"{number}[ _]?(nm)?", paths[0].stem.lower())) if unit and i in changing
+    ]
+    if not in_nm and len(paths) > 1:
+        plausible = [i for i in changing if table[:, i].min() >= 200 and table[:, i].max() <= 2500]
+        if len(in_nm := [i for i in plausible if np.ptp(table[:, i]) != len(paths) - 1]) == 1:  # a counter steps by 1
+            note(f"{folder}: the numbers in its file names are taken as wavelengths in nm")
+    if len(in_nm) == 1:
+        order = np.argsort(table[:, in_nm[0]])
+        return [paths[index] for index in order], table[order, in_nm[0]].tolist()
+    return [path for _, path in sorted(zip(table.tolist(), paths, strict=True))], None
+
+
+def create(path: Path, cube: Cube) -> int:
+    """Write a stack of one page per band, without its values, and return where those start."""
+    rows, columns, bands = cube.shape
+    placed = tifffile.imwrite(
+        path,
+        shape=(bands, rows, columns),
+        dtype=cube.dtype,
+        photometric="minisblack",
+        bigtiff=math.prod(cube.shape) * cube.dtype.itemsize > 2**32 - 2**26,
+        metadata={"axes": "CYX", tiff_meta.OWN_KEY: json.dumps({"hsqtool_format": FORMAT} | cube.meta.to_json())},
+        returnoffset=True,
+    )
+    assert placed is not None
+    return placed[0]
+
+
+def origin(source: Source) -> str | None:
+    """Return ``result`` if hsqtool wrote this TIFF."""
+    return "result" if _survey(source).described.meta.history else None
