@@ -1,0 +1,1 @@
+"""Light in layered tissue: material spectra, scenes, the photon kernel and MCML files."""
