@@ -84,6 +84,12 @@ class Job:
             path, rewindable=rewindable, **{key: self.options.get(key) for key in ("dataset", "axes", "frame")}
         )
 
+    def open_beside(self, path: str, *, rewindable: bool = False) -> Cube:
+        """Open a cube that goes with the main input, and may be laid out as it is."""
+        from hsqtool.cube.reader import open_cube
+
+        return open_cube(path, rewindable=rewindable, dataset=self.options["dataset"], axes=self.options["axes"])
+
     def check(self, *more: str | os.PathLike[str], replaces: str = "result", binary: bool = True) -> None:
         """Before any work, refuse ``-o``, ``--report``, ``--save-...`` or `more` if they are unsafe."""
         from hsqtool.cube.output import check_output
@@ -119,8 +125,13 @@ class Job:
         }
         return history_step(self.command, options=json.loads(as_json(options)), inputs=list(self._inputs.values()))
 
-    def write(self, cube: Cube, path: str | os.PathLike[str] | None = None, *, judged: slice = slice(None)) -> None:
-        """Write the result to ``-o``, or a side result to `path`. Invalid values are counted in `judged` bands."""
+    def write(
+        self, cube: Cube, path: str | os.PathLike[str] | None = None, *, judged: slice = slice(None), hint: str = ""
+    ) -> None:
+        """Write the result to ``-o``, or a side result to `path`.
+
+        Invalid values are counted in the `judged` bands. `hint` says why they might all be invalid.
+        """
         from hsqtool.cube.writer import write_cube
 
         with self.progress(self.command) as progress:
@@ -131,6 +142,7 @@ class Job:
                 force=self.force,
                 max_invalid=self.options.get("max_invalid", 1.0) if path is None else 1.0,
                 judged=judged,
+                hint=hint,
                 stream_format=self.options.get("format", "h5"),
                 threads=self.threads,
                 progress=progress,

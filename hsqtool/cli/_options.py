@@ -117,6 +117,14 @@ SaturationLevel = Annotated[
     typer.Option(parser=positive, metavar="COUNTS", help="Counts at or above this are saturated, such as 4095."),
 ]
 
+ExcitationBand = Annotated[
+    str | None, typer.Option(metavar="LOW:HIGH", help="Dual-band: the reflectance band that stands in for excitation.")
+]
+EmissionBand = Annotated[str | None, typer.Option(metavar="LOW:HIGH", help="Dual-band: the emission band.")]
+FitRange = Annotated[
+    str | None, typer.Option(metavar="LOW:HIGH", help="Dual-band: fit the spectra in this range only.")
+]
+
 SHARED: dict[str, tuple[Any, Any]] = {
     "output": (Annotated[str, output_option("The result: .h5, .hdr, .tif or .csv.")], "-"),
     "format": (Annotated[StreamFormat, typer.Option(help="The format on standard output.")], StreamFormat.h5),

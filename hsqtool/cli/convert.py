@@ -47,7 +47,7 @@ def command(
     """
     kept = {"rows": options.span(rows, "--rows"), "columns": options.span(columns, "--columns")}
     from hsqtool.cube.match import bands_within
-    from hsqtool.prepare.bands import resample_bands, select_bands
+    from hsqtool.prepare.bands import resample_bands
     from hsqtool.prepare.geometry import binned, crop, downsampled
 
     cube = job.open(source)
@@ -58,9 +58,9 @@ def command(
     cube = crop(cube, **kept)
     if bands is not None:
         names = [] if cube.meta.band_name is None else cube.meta.band_name.tolist()
-        cube = select_bands(cube, _band_numbers(bands, names, cube.shape[2]))
+        cube = cube.select_bands(_band_numbers(bands, names, cube.shape[2]))
     if range_nm is not None:
-        cube = select_bands(cube, bands_within(cube, options.interval(range_nm, "--range-nm"), "--range-nm"))
+        cube = cube.select_bands(bands_within(cube, options.interval(range_nm, "--range-nm"), "--range-nm"))
     cube = downsampled(binned(cube, bin), downsample or 1)
     if resample_nm is not None:
         cube = resample_bands(cube, _wavelengths(resample_nm, "--resample-nm"))

@@ -118,6 +118,16 @@ class Cube:
         meta = self.meta.replace(saturation_level=None)
         return self.derive(lambda block: as_float(block, level, self.name), meta=meta)
 
+    def select_bands(self, index: ArrayLike) -> "Cube":
+        """Return some bands, by number from 0, in the cube's own type."""
+        chosen, count = np.asarray(index, np.intp), self.shape[2]
+        if not chosen.size or chosen.max() >= count or chosen.min() < -count:
+            raise DataError(f"{self.name}: has the bands 0 to {count - 1}, which the selection does not fit")
+        if np.array_equal(chosen, np.arange(count)):
+            return self
+        meta = self.meta.take_bands(chosen)
+        return self.derive(lambda block: block[..., chosen], meta=meta, bands=len(chosen), dtype=self.dtype)
+
     def read(self, start: int = 0, stop: int | None = None) -> Block:
         """Return some rows, by default all, in the stored type."""
         start, stop, _ = slice(start, stop).indices(self.shape[0])

@@ -130,12 +130,14 @@ def describe(file: h5py.File, source: Source, *, dataset: str | None, axes: str 
     if "complete" in file.attrs and not attribute(file, "complete"):
         raise DataError("is an acquisition that did not finish")
     found = datasets(file)
+    if "hsqtool_format" in file.attrs and (dataset or "").strip("/") not in found.keys() - {"data"}:
+        dataset, axes = "data", "yxb"
     path = _choose_dataset(found, dataset)
     data = found[path]
     stored_type(data.dtype)
     own = "hsqtool_format" in file.attrs and path == "data"
     wavelengths = None if own else _foreign_wavelengths(file, found, path, name)
-    axes = parse_axes(axes, data.ndim) if axes else "yxb" if own else _infer_axes(data, wavelengths, name)
+    axes = parse_axes(axes, data.ndim) if axes else _infer_axes(data, wavelengths, name)
     sizes = dict(zip(axes, data.shape, strict=True))
     shape = sizes.get("y", 1), sizes.get("x", 1), sizes.get("b", 1)
     check_shape(shape, name)

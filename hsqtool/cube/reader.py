@@ -15,16 +15,19 @@ from hsqtool.cube.output import format_of_bytes
 def open_frames(
     path: PathLike, *, dataset: str | None = None, axes: str | None = None, rewindable: bool = False
 ) -> list[Cube]:
-    """Open every cube in a file: one, or the frames of a four-dimensional stack. See `open_cube`."""
+    """Open every cube in a file: one, or the frames of a four-dimensional stack.
+
+    The arguments are those of `open_cube`.
+    """
     from hsqtool.cube import envi
 
     file, kind = Path(path), None
     if os.fspath(path) != "-" and file.is_dir():
         from hsqtool.cube import tiff
 
-        return _plain([tiff.read_folder(file)], dataset, axes)
+        return [tiff.read_folder(file)]
     if file.suffix.lower() == ".hdr":
-        return _plain([envi.read(file)], dataset, axes)
+        return [envi.read(file)]
     source = Source.open(path)
     start = source.take(8)
     if not start:
@@ -40,20 +43,14 @@ def open_frames(
     if kind == "tiff":
         from hsqtool.cube import tiff
 
-        return _plain(tiff.read_frames(source.spooled(start), axes=axes), dataset, None)
+        return tiff.read_frames(source.spooled(start), axes=axes)
     if os.fspath(path) != "-" and not source.is_pipe and (header := envi.header_beside(file)):
-        return _plain([envi.read(header, file)], dataset, axes)
+        return [envi.read(header, file)]
     if start.startswith(b"ENVI") and not start[4:5].isalpha():
         raise DataError(f"{source.name}: is an ENVI header, which is read by its name, ending in .hdr, beside its data")
     from hsqtool.cube import spectra
 
-    return _plain([spectra.read(source.text(start), source.name)], dataset, axes)
-
-
-def _plain(frames: list[Cube], dataset: str | None, axes: str | None) -> list[Cube]:
-    if dataset or axes:
-        raise DataError(f"{frames[0].name}: --{'dataset' if dataset else 'axes'} does not apply to this format")
-    return frames
+    return [spectra.read(source.text(start), source.name)]
 
 
 def open_cube(
@@ -72,6 +69,7 @@ def open_cube(
         HDF5, either file of an ENVI pair, TIFF, a folder of TIFFs or a table; a pipe; or ``-``.
     dataset, axes
         For another program's HDF5: the cube's path, and its axes, such as ``"band,row,column"``.
+        `axes` also applies to a plain TIFF. Files that state their own layout ignore both.
     frame
         Which cube of a four-dimensional stack.
     rewindable

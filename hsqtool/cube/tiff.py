@@ -183,7 +183,7 @@ def read_frames(source: Source, *, axes: str | None = None) -> list[Cube]:
 
     meta, packing = stack.described
     frames = [unpacked(Cube(shape, dtype, meta, fetch(pages), source.name), **packing) for pages in stack.frames]
-    if axes is None:
+    if axes is None or meta.history:
         return frames
     with reading(source.name, "TIFF"):
         letters = parse_axes(axes, 3)

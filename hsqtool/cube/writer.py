@@ -52,6 +52,7 @@ def write_cube(
     force: bool = False,
     max_invalid: float = 1.0,
     judged: slice = slice(None),
+    hint: str = "",
     stream_format: str = "h5",
     threads: int | None = None,
     progress: Progress | None = None,
@@ -66,6 +67,8 @@ def write_cube(
         The entry to add to the history; see `history_step`.
     max_invalid
         The share of NaN in the `judged` bands above which nothing is written. Some value must be valid.
+    hint
+        What to tell the user if none is.
     """
     kind = output_format(path, stream_format)
     check_output(path, force=force)
@@ -89,7 +92,8 @@ def write_cube(
                 if rows.stop < cube.shape[0]:
                     then(stored)
         if invalid == total:
-            raise DataError(f"{cube.name}: no value of the result is valid; check the input with 'hsqtool info'")
+            remedy = hint or "check the inputs with 'hsqtool info'"
+            raise DataError(f"{cube.name}: no value of the result is valid; {remedy}")
         if invalid > max_invalid * total:
             raise DataError(
                 f"{cube.name}: {invalid / total:.2%} of the result is invalid, over --max-invalid {max_invalid:.2%}"

@@ -1,4 +1,4 @@
-"""Selecting, resampling and labelling bands."""
+"""Resampling bands."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -7,16 +7,6 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.match import WAVELENGTH_TOLERANCE_NM, wavelengths_of
 from hsqtool.numerics.resample import Taps, triangle_taps
-
-
-def select_bands(cube: Cube, index: ArrayLike) -> Cube:
-    """Return some bands, by number from 0, in the cube's own type."""
-    chosen, count = np.asarray(index, np.intp), cube.shape[2]
-    if not chosen.size or chosen.max() >= count or chosen.min() < -count:
-        raise DataError(f"{cube.name}: has the bands 0 to {count - 1}, which the selection does not fit")
-    return cube.derive(
-        lambda block: block[..., chosen], meta=cube.meta.take_bands(chosen), bands=len(chosen), dtype=cube.dtype
-    )
 
 
 def resample_bands(cube: Cube, wavelength_nm: ArrayLike) -> Cube:

@@ -1,0 +1,58 @@
+"""``hsqtool predict``."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from hsqtool.cli import _options as options
+from hsqtool.cli._job import Job, with_job
+from hsqtool.cube.errors import note
+
+
+class Network(StrEnum):
+    """The networks in a model."""
+
+    auto = "auto"
+    compact = "compact"
+    full = "full"
+
+
+@with_job(*options.READS_CUBE, *options.WRITES_CUBE)
+def command(
+    job: Job,
+    source: Annotated[str, options.main_input("FLUORESCENCE", "Calibrated fluorescence.")] = "-",
+    *,
+    reflectance: Annotated[str | None, options.file_option(help="Calibrated reflectance of the same pixels.")] = None,
+    model: Annotated[str, options.file_option(help="A model from 'hsqtool train'.")],
+    network: Annotated[
+        Network, typer.Option(help="auto is compact if that validated within 10% of full.")
+    ] = Network.auto,
+    max_novelty: Annotated[float, typer.Option(min=0, metavar="LIMIT", help="Pixels of higher novelty are NaN.")] = 1.0,
+    mask: options.Mask = None,
+) -> None:
+    """Map photosensitizer concentration with a trained network.
+
+    The bands are concentration_uM, uncertainty_uM (about 68% of errors are smaller) and novelty (1 is the edge of the
+    training data). Exposure, gain, irradiance and standard must each be known for both the scan and the model's
+    phantoms, or for neither.
+
+    \b
+    Examples:
+      hsqtool predict f.h5 --reflectance r.h5 --model model.h5 -o map.h5
+    """
+    from hsqtool.cube.model import read_model
+    from hsqtool.cube.reader import read_mask
+    from hsqtool.prepare.masks import masked
+    from hsqtool.quantify.predict import Predictor
+
+    predictor = Predictor.from_file(read_model(model), network.value)
+    fluorescence = job.open(source)
+    result = predictor.predict(
+        fluorescence, job.open_beside(reflectance) if reflectance else None, max_novelty=max_novelty
+    )
+    result = masked(result, read_mask(mask, fluorescence) if mask else None)
+    job.check()
+    note(f"running the {predictor.network} network")
+    job.options["network"] = job.figures["network"] = predictor.network
+    job.write(result, judged=slice(1), hint="the scan may be unlike the phantoms; --max-novelty inf shows its novelty")

@@ -1,0 +1,160 @@
+"""``hsqtool train``."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from hsqtool.cli import _options as options
+from hsqtool.cli._job import Job, with_job
+from hsqtool.cube.errors import note
+
+
+class Method(StrEnum):
+    """What can be trained."""
+
+    hsqfnet = "hsqfnet"
+    dualband = "dualband"
+
+
+class Ablation(StrEnum):
+    """The parts that the paper removes."""
+
+    cbam = "cbam"
+    reflectance = "reflectance"
+
+
+@with_job(*options.WRITES_FILE, "threads")
+def command(
+    job: Job,
+    source: Annotated[str, options.main_input("PHANTOMS", "The table of phantoms.")] = "-",
+    *,
+    output: Annotated[str, options.output_option("The model, an .h5 file.")] = "-",
+    method: Annotated[
+        Method, typer.Option(help="A network for predict, or exponents for correct-dualband.")
+    ] = Method.hsqfnet,
+    cross_validate: Annotated[
+        Literal["phantom", "medium", "concentration"] | None,
+        typer.Option(help="Also train once without each of these, and score on it."),
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Epochs of 25,600 samples.")] = 30,
+    batch_size: Annotated[int, typer.Option(min=8, max=8192, metavar="N", help="Samples in a step of HS-QFNet.")] = 128,
+    ablate: Annotated[list[Ablation] | None, typer.Option(help="Leave this out of the network.")] = None,
+    fine_tune: Annotated[
+        str | None, options.file_option(metavar="MODEL", help="Start from this model's weights.")
+    ] = None,
+    virtual_phantoms: Annotated[
+        bool, typer.Option(help="Train on recipes between the phantoms' and down to zero.")
+    ] = True,
+    tissue: Annotated[bool, typer.Option(help="Add autofluorescence, a photoproduct and tissue's pigments.")] = True,
+    reflectance_drift: Annotated[
+        float,
+        typer.Option(
+            parser=options.fraction, metavar="SHARE", help="Train for this much lamp drift since the white, such as 1%."
+        ),
+    ] = 0.0,
+    excitation_band_nm: options.ExcitationBand = None,
+    emission_band_nm: options.EmissionBand = None,
+    fit_range_nm: options.FitRange = None,
+    dilutions: Annotated[
+        str | None, options.file_option(help="Dual-band: a table of pure solutions, for the unit spectrum.")
+    ] = None,
+    background: Annotated[
+        str | None, options.file_option(help="Dual-band: other spectra to fit, such as autofluorescence.")
+    ] = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Fit a concentration model to phantoms.
+
+    PHANTOMS has the columns name, fluorescence, reflectance (paths relative to the table) and concentration_uM, and
+    may have mask and numeric recipe columns such as blood_percent. Blanks and control animals have concentration 0.
+
+    The dual-band excitation band defaults to the first 20 nm measured, and the emission band to the peak +-10 nm. If a
+    network's training is interrupted, the same command resumes it from OUTPUT.resume.
+
+    \b
+    Examples:
+      hsqtool train phantoms.csv -o model.h5 --report scores.json
+      hsqtool train phantoms.csv --method dualband --cross-validate medium -o dualband.h5
+    """
+    if method is Method.dualband and (ablate or fine_tune):
+        raise typer.BadParameter("--ablate and --fine-tune are for --method hsqfnet")
+    from hsqtool.cube.model import read_model, write_model
+    from hsqtool.cube.output import is_stream
+    from hsqtool.cube.reader import open_cube
+    from hsqtool.quantify.dualband_fit import DualBandOptions, fit_dualband, train_dualband
+    from hsqtool.quantify.study import read_study
+
+    if not (is_stream(output) or Path(output).suffix.lower() in (".h5", ".hdf5")):
+        raise typer.BadParameter("a model is an .h5 file", param_hint="--output")
+    job.check(replaces="model")
+    bands = DualBandOptions(
+        options.interval(excitation_band_nm, "--excitation-band-nm") if excitation_band_nm else None,
+        options.interval(emission_band_nm, "--emission-band-nm") if emission_band_nm else None,
+        options.interval(fit_range_nm or ":", "--fit-range-nm"),
+        read_study(dilutions, reflectance=False, seed=seed, threads=job.threads) if dilutions else None,
+        open_cube(background) if background else None,
+    )
+    start = read_model(fine_tune) if fine_tune else None
+    with job.progress("reading phantoms") as progress:
+        study = read_study(source, seed=seed, threads=job.threads, progress=progress)
+    job.check(replaces="model")  # again, now that every input is known
+    step, checkpoint = job.step(), None
+    if method is Method.dualband:
+        correction, report = train_dualband(study, bands, leave_out=cross_validate or "phantom")
+        model = correction.to_file()
+        report |= {key: model.details[key] for key in ("exponents", "excitation_nm", "emission_nm")}
+    else:
+        from hsqtool.quantify.samples import Augmentation
+        from hsqtool.quantify.training import NetworkOptions, train_network
+
+        if excitation_band_nm or emission_band_nm or fit_range_nm or dilutions or background:
+            fit_dualband(study, bands)  # a mistake in these shows now, not after the training
+        choices = NetworkOptions(
+            epochs=epochs,
+            batch_size=batch_size,
+            attention=Ablation.cbam not in (ablate or ()),
+            reflectance=Ablation.reflectance not in (ablate or ()),
+            augmentation=Augmentation(virtual_phantoms, tissue, reflectance_drift),
+            leave_out=cross_validate,
+            seed=seed,
+        )
+        note(f"{len(study.phantoms)} phantoms; recipe columns: {', '.join(study.recipe_names) or 'none'}")
+        checkpoint = None if is_stream(output) else Path(f"{output}.resume")
+        with job.progress("training") as progress:
+            model, report = train_network(
+                study,
+                choices,
+                start=start,
+                dualband=bands,
+                checkpoint=checkpoint,
+                threads=job.threads,
+                progress=progress,
+            )
+    write_model(replace(model, history=(*(start.history if start else ()), step)), output, force=job.force)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    job.figures |= report
+    _summarise(report)
+
+
+def _summarise(report: dict[str, Any]) -> None:
+    def errors(by_method: dict[str, float]) -> str:
+        return ", ".join(f"{method} {error:.3g}" for method, error in by_method.items())
+
+    if "exponents" in report:
+        blue, red = (f"{report[key][0]:g}-{report[key][-1]:g} nm" for key in ("excitation_nm", "emission_nm"))
+        note(
+            "exponents {:.3f} at {} and {:.3f} at {}".format(report["exponents"][0], blue, report["exponents"][1], red)
+        )
+    if line := report.get("dilutions"):
+        note(f"dilutions: R2 {line['r_squared']:.4f}, detection limit {line['detection_limit_uM']:.3g} µM")
+    if "network" in report:
+        note(f"validation error in µM: {errors(report['validation_mae_uM'])}; predict will use {report['network']}")
+    if test := report.get("test"):
+        by_method = {method: scores["mae_uM"] for method, scores in test.items()}
+        note(f"error on {len(report['split']['test'])} test phantoms in µM: {errors(by_method)}")
+    if folds := report.get("cross_validation"):
+        note(f"error leaving out each {folds['leave_out']} in µM: {errors(folds['mae_uM'])}")

@@ -1,0 +1,45 @@
+"""Kernel ridge regression that chooses its own smoothness."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.floating[Any]]
+
+
+def _kernel(first: Array, second: Array, width: float) -> Array:
+    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
+    return np.exp(-0.5 * squares / width**2)
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """A smooth function through scattered values. `leftover` holds each one's error when it was left out."""
+
+    points: Array
+    width: float
+    weights: Array
+    leftover: Array
+
+    @classmethod
+    def fit(cls, points: Array, values: Array) -> "Smoother":
+        """Fit ``(point, output)`` values at ``(point, coordinate)`` positions that are spread over about 1.
+
+        Examples
+        --------
+        >>> x = np.linspace(0, 2, 12)[:, None]
+        >>> Smoother.fit(x, np.sin(x))(np.array([[1.0]])).round(3).tolist()
+        [[0.841]]
+        """
+        fits = []
+        for width, ridge in itertools.product((1.0, 2.0, 4.0), 10.0 ** np.arange(-6, 3)):
+            inverse = np.linalg.inv(_kernel(points, points, width) + ridge * np.eye(len(points)))
+            weights = inverse @ values
+            fits.append(cls(points, width, weights, weights / np.diag(inverse)[:, None]))
+        return min(fits, key=lambda fit: float(np.square(fit.leftover).sum()))
+
+    def __call__(self, points: Array) -> Array:
+        return _kernel(points, self.points, self.width) @ self.weights

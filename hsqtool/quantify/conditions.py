@@ -1,0 +1,86 @@
+"""Putting fluorescence on the scale that a model was trained on.
+
+Twice the signal looks exactly like a stronger phantom, so whatever scales the signal must be known
+for both the model and the scan, and is then divided out, or for neither.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.match import check_quantity, check_same_pixels, find_bands
+from hsqtool.cube.meta import SETTINGS
+from hsqtool.cube.signal import normalised
+
+Conditions = Mapping[str, Any]
+"""The ``units``, whether the values were ``integer`` counts, and the values of each factor in ``divided_by``."""
+
+_FACTORS = (*SETTINGS, "standard", "response")
+
+
+def as_fluorescence(cube: Cube) -> tuple[Cube, Conditions]:
+    """Return fluorescence as float values divided by its known settings, and its conditions."""
+    remedy = "calibrate the laser scan without --white, and check that the two cubes are not swapped"
+    check_quantity(cube, "fluorescence", remedy=remedy)
+    values = normalised(cube.values())
+    meta, factors = values.meta, {}
+    for key in (meta.divided_by or "").split():
+        value = meta.setting(key) if key in SETTINGS else meta.standard if key == "standard" else None
+        factors[key] = [] if value is None else np.unique(value).tolist()
+    return values, {"units": meta.units, "integer": cube.dtype.kind != "f", "divided_by": factors}
+
+
+def as_reflectance(cube: Cube, fluorescence: Cube) -> Cube:
+    """Return reflectance as float values, after checking that it shows the same pixels as `fluorescence`."""
+    remedy = "calibrate the lamp scan with --white, and check that the two cubes are not swapped"
+    check_quantity(cube, "reflectance", remedy=remedy)
+    if cube.dtype.kind != "f":
+        raise DataError(f"{cube.name}: holds integer counts, not reflectance; {remedy}")
+    check_same_pixels(fluorescence, cube)
+    return cube.values()
+
+
+def check_comparable(own: Conditions, name: str, other: Conditions, other_name: str) -> None:
+    """Refuse fluorescence that is not on the scale of another."""
+    if own["integer"] and not other["integer"]:
+        raise DataError(f"{name}: holds integer counts, unlike {other_name}; run 'hsqtool calibrate' on it first")
+    for key in _FACTORS:
+        if (key in own["divided_by"]) != (key in other["divided_by"]):
+            knows, lacks = (name, other_name) if key in own["divided_by"] else (other_name, name)
+            raise DataError(
+                f"{name}: {key} is known for {knows} but not for {lacks}, so their signals cannot be compared;"
+                f" give calibrate --{key.replace('_', '-')} for both the phantoms and the scan, or for neither"
+            )
+    if None not in (own["units"], other["units"]) and own["units"] != other["units"]:
+        raise DataError(f"{name}: is in {own['units']} but {other_name} is in {other['units']}; calibrate them alike")
+
+
+def merged(conditions: Sequence[Conditions]) -> Conditions:
+    """Return the conditions of comparable cubes taken together."""
+    factors = {
+        key: sorted({value for own in conditions for value in own["divided_by"][key]})
+        for key in conditions[0]["divided_by"]
+    }
+    units = next((own["units"] for own in conditions if own["units"]), None)
+    return {"units": units, "integer": all(own["integer"] for own in conditions), "divided_by": factors}
+
+
+def on_scale_of(cube: Cube, trained: Conditions, model_name: str) -> Cube:
+    """Return fluorescence on a model's scale, and say what that assumes."""
+    values, own = as_fluorescence(cube)
+    check_comparable(own, cube.name, trained, model_name)
+    if "standard" not in own["divided_by"] and (unknown := [key for key in SETTINGS if key not in own["divided_by"]]):
+        note(f"assuming that the scan had the phantoms' {', '.join(unknown)}, which neither records")
+    return values
+
+
+def at_bands(cube: Cube, wavelength_nm: NDArray[np.float64], wanted_by: str) -> Cube:
+    """Return a cube's bands at these wavelengths. Without wavelengths, as many bands are taken to be them."""
+    if cube.meta.wavelength_nm is None and cube.shape[2] == len(wavelength_nm):
+        note(f"{cube.name}: has no wavelengths; its bands are taken to be those of {wanted_by}")
+        return cube.with_meta(wavelength_nm=wavelength_nm)
+    return cube.select_bands(find_bands(cube, wavelength_nm, wanted_by))

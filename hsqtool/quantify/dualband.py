@@ -1,0 +1,178 @@
+"""Dual-band normalisation (Valdés et al.): equations 1 and 2 of the HS-QFNet paper.
+
+    corrected = fluorescence / (excitation ** a * emission ** b)            (1)
+    concentrations = least-squares fit of basis spectra to `corrected`      (2)
+
+`excitation` and `emission` are the mean reflectance over two bands. The paper integrates instead;
+the constant factor between the two is part of the basis.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hsqtool.cube.core import Block, Cube
+from hsqtool.cube.errors import DataError, note, reading
+from hsqtool.cube.match import bands_within, check_quantity, curve_at, find_bands, wavelengths_of
+from hsqtool.cube.model import ModelFile
+from hsqtool.quantify import conditions
+
+METHOD = "dualband"
+_ARRAYS = ("wavelength_nm", "basis", "names", "exponents", "excitation_nm", "emission_nm")
+_FAR = 4.0
+"""A reflectance or concentration this many times beyond the phantoms' range is not trusted."""
+
+
+def attenuation(excitation: ArrayLike, emission: ArrayLike, *, exponents: ArrayLike) -> NDArray[np.float32]:
+    """Return the divisor of equation 1. It is NaN unless both reflectances are above 0 and at most 1.5.
+
+    Examples
+    --------
+    >>> attenuation([0.25, -0.01], 0.5, exponents=(0.5, 1)).tolist()
+    [0.25, nan]
+    """
+    blue, red = (np.where((r > 0) & (r <= 1.5), r, np.nan) for r in map(np.asarray, (excitation, emission)))
+    a, b = np.asarray(exponents).tolist()
+    return (blue**a * red**b + 0 * blue * red).astype(np.float32)
+
+
+def unmix(spectra: NDArray[np.float32], basis: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Solve equation 2 for ``(..., band)`` spectra. Amounts may be negative, so that noise has no bias."""
+    lengths = np.linalg.norm(basis, axis=1)
+    return spectra @ (np.linalg.pinv(basis / lengths[:, None]) / lengths).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class DualBand:
+    """A dual-band correction.
+
+    Attributes
+    ----------
+    basis
+        ``(component, band)`` at `wavelength_nm`: corrected fluorescence per µM of the photosensitizer,
+        then any other components.
+    excitation_nm, emission_nm
+        The wavelengths over which reflectance is averaged.
+    details
+        For a fitted model: its ``conditions``, ``training_range`` and scores.
+    """
+
+    wavelength_nm: NDArray[np.float64]
+    basis: NDArray[np.float64]
+    names: NDArray[np.str_]
+    exponents: NDArray[np.float64]
+    excitation_nm: NDArray[np.float64]
+    emission_nm: NDArray[np.float64]
+    details: Mapping[str, Any] = field(default_factory=dict)
+    name: str = "the basis"
+
+    def __post_init__(self) -> None:
+        if self.basis.shape != (len(self.names), len(self.wavelength_nm)) or self.exponents.shape != (2,):
+            raise DataError(f"{self.name}: needs two exponents, and a value of each basis spectrum in each band")
+        lengths = np.linalg.norm(self.basis, axis=1, keepdims=True)
+        if not np.all((lengths > 0) & np.isfinite(lengths)):
+            raise DataError(
+                f"{self.name}: a basis spectrum is zero, or has a missing value, in the bands that are fitted"
+            )
+        if np.linalg.matrix_rank(self.basis / lengths, 1e-4) < len(self.basis):
+            raise DataError(f"{self.name}: the basis spectra cannot be told apart in these bands; remove one")
+
+    def to_file(self) -> ModelFile:
+        """Return the model for `cube.model.write_model`."""
+        shown = {key: getattr(self, key).tolist() for key in ("exponents", "excitation_nm", "emission_nm")}
+        return ModelFile(METHOD, {key: getattr(self, key) for key in _ARRAYS}, shown | dict(self.details))
+
+    @classmethod
+    def from_file(cls, model: ModelFile) -> "DualBand":
+        """Return the correction that a model file holds."""
+        if model.method != METHOD:
+            raise DataError(f"{model.name}: is a model for {model.method}; use 'predict', or 'train --method dualband'")
+        with reading(model.name, "a dual-band model"):
+            details = {key: model.details[key] for key in ("conditions", "training_range")}
+            return cls(**{key: model.arrays[key] for key in _ARRAYS}, details=details, name=model.name)
+
+    @classmethod
+    def explicit(
+        cls,
+        fluorescence: Cube,
+        reflectance: Cube,
+        basis: Cube,
+        *,
+        exponents: ArrayLike,
+        excitation_nm: tuple[float, float],
+        emission_nm: tuple[float, float],
+        fit_nm: tuple[float, float] = (0, np.inf),
+    ) -> "DualBand":
+        """Return a correction for these cubes from given exponents, bands and basis spectra."""
+
+        check_quantity(basis, "fluorescence", remedy="a basis is fluorescence per µM")
+        fitted = fluorescence.select_bands(bands_within(fluorescence, fit_nm, "the fit"))
+        names = basis.meta.row_label.get("name", np.array([f"component_{row}" for row in range(basis.shape[0])]))
+        blue, red = (
+            wavelengths_of(reflectance, "the correction")[bands_within(reflectance, band, "the correction")]
+            for band in (excitation_nm, emission_nm)
+        )
+        return cls(
+            wavelengths_of(fitted, "the fit"),
+            curve_at(fitted, basis),
+            names,
+            np.asarray(exponents, float),
+            blue,
+            red,
+            name=basis.name,
+        )
+
+    def _inputs(self, fluorescence: Cube, reflectance: Cube, extrapolate: bool) -> tuple[Cube, Cube]:
+        """Return the fluorescence on the basis's scale, and the one-band cube of `attenuation`."""
+        reflectance = conditions.as_reflectance(reflectance, fluorescence)
+        if "conditions" in self.details:
+            fluorescence = conditions.on_scale_of(fluorescence, self.details["conditions"], self.name)
+        else:
+            check_quantity(fluorescence, "fluorescence", remedy="check that the two cubes are not swapped")
+            note(
+                f"assuming that {self.name} is per µM in the scan's own units ({fluorescence.meta.units or 'unknown'})"
+            )
+        if reflectance.meta.wavelength_nm is None and "training_range" in self.details:
+            reflectance = conditions.at_bands(
+                reflectance, np.array(self.details["training_range"]["wavelength_nm"]), self.name
+            )
+        bands = [find_bands(reflectance, band, self.name) for band in (self.excitation_nm, self.emission_nm)]
+        ranges = {} if extrapolate else self.details.get("training_range", {})
+
+        def divisor(block: Block) -> Block:
+            means = [block[..., index].mean(2, keepdims=True) for index in bands]
+            for mean, key in zip(means, ("excitation_reflectance", "emission_reflectance"), strict=True):
+                if key in ranges:
+                    mean[(mean < ranges[key][0] / _FAR) | (mean > ranges[key][1] * _FAR)] = np.nan
+            return attenuation(*means, exponents=self.exponents)
+
+        return fluorescence.values(), reflectance.derive(divisor, meta=reflectance.meta.for_result(), bands=1)
+
+    def corrected(self, fluorescence: Cube, reflectance: Cube, *, extrapolate: bool = False) -> Cube:
+        """Return the spectra of equation 1."""
+        glow, divisor = self._inputs(fluorescence, reflectance, extrapolate)
+        return glow.derive(np.divide, divisor).with_meta(quantity="corrected fluorescence")
+
+    def concentration(self, fluorescence: Cube, reflectance: Cube, *, extrapolate: bool = False) -> Cube:
+        """Return ``concentration_uM`` and the amounts of any other components.
+
+        Unless `extrapolate`, a fitted model gives NaN far outside its phantoms' range.
+        """
+        glow, divisor = self._inputs(fluorescence, reflectance, extrapolate)
+        glow = conditions.at_bands(glow, self.wavelength_nm, self.name)
+        known = not extrapolate and "training_range" in self.details
+        limit = _FAR * self.details["training_range"]["concentration_uM"][1] if known else np.inf
+
+        def solve(block: Block, by: Block) -> Block:
+            with np.errstate(over="ignore", invalid="ignore"):
+                amounts = unmix(block, self.basis) / by
+            amounts[np.abs(amounts[..., 0]) > limit] = np.nan
+            return amounts
+
+        meta = glow.meta.for_result(
+            quantity="concentration", units="uM", band_name=["concentration_uM", *self.names[1:]]
+        )
+        return glow.derive(solve, divisor, meta=meta, bands=len(self.names))

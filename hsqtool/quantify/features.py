@@ -1,0 +1,135 @@
+"""What goes into a network and how its output becomes a concentration, for training and prediction alike.
+
+Arrays here are ``(band, pixel)`` or ``(feature, pixel)``, so that every step runs along long rows.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from hsqtool.quantify.samples import Samples
+
+Floats = NDArray[np.float32]
+SUMMARIES = 11
+"""Features after the two spectra: 3 of level and noise, and the 8 main ways in which phantoms' reflectance varies."""
+_FINE = SUMMARIES - 3
+_DARKEST = 0.003
+
+
+class Encoded(NamedTuple):
+    """Network inputs, and two linear measures of the fluorescence in units of the typical peak."""
+
+    inputs: Floats
+    signal: Floats
+    level: Floats
+
+
+@dataclass(frozen=True)
+class Features:
+    """The input transform, fitted to training samples.
+
+    Each matrix has one more column than there are bands, which holds its offset.
+
+    Attributes
+    ----------
+    scale
+        The fluorescence that is taken as 1, and the least level in that unit.
+    signal
+        Weights that measure the photosensitizer's peak and cancel other light.
+    glow, bounce
+        Whitening of level-free fluorescence and of log reflectance. It keeps bands in their places.
+    phantom
+        Log reflectance to the whitened principal components of phantoms alone. The first few show
+        small differences between media; the rest show noise and departure from the phantoms.
+    """
+
+    scale: Floats
+    signal: Floats
+    glow: Floats
+    bounce: Floats
+    phantom: Floats
+
+    @classmethod
+    def fit(
+        cls,
+        samples: "Samples",
+        *,
+        typical: float,
+        floor: float,
+        use_reflectance: bool,
+        earlier: "Features | None" = None,
+    ) -> "Features":
+        """Fit to samples whose `typical` peak and noise `floor` are known.
+
+        For fine-tuning, all but the signal's weights stay as `earlier`, since the network's weights depend on them.
+        """
+        scale = earlier.scale if earlier else np.array([typical, floor / typical], np.float32)
+        glow, bounce = samples.by_band()
+        (shape, level), logs = _split(glow, scale), _logs(bounce)
+        signal = np.linalg.lstsq(shape[:-1].T.astype(float), samples.signal / scale[0] / level, rcond=1e-5)[0]
+        if earlier:
+            return replace(earlier, signal=signal.astype(np.float32))
+        phantom = np.zeros((max(len(logs) - 1, _FINE + 1), len(logs)), np.float32)
+        phantom[: len(logs) - 1] = _whitening(logs[:, samples.like_phantom], in_place=False)
+        used = np.float32(use_reflectance)
+        return cls(scale, signal.astype(np.float32), _whitening(shape), _whitening(logs) * used, phantom * used)
+
+    def encode(self, fluorescence: Floats, reflectance: Floats) -> Encoded:
+        """Return the features: whitened fluorescence, whitened reflectance, and `SUMMARIES` more."""
+        bands = len(fluorescence)
+        inputs = np.empty((2 * bands + SUMMARIES, fluorescence.shape[1]), np.float32)
+        (shape, level), logs = _split(fluorescence, self.scale), _logs(reflectance)
+        np.matmul(self.glow, shape, out=inputs[:bands])
+        np.matmul(self.bounce, logs, out=inputs[bands : 2 * bands])
+        components, share = self.phantom @ logs, self.signal @ shape[:-1]
+        np.clip(components[:_FINE], -4, 4, out=inputs[-_FINE:])
+        inputs[2 * bands] = np.log(level)
+        inputs[2 * bands + 1] = np.log(np.abs(share * level) + self.scale[1])
+        inputs[2 * bands + 2] = 0.5 * np.log(mean_square(components[_FINE:]) + 0.1)
+        return Encoded(inputs, share * level, level)
+
+
+def decode(output: Any, signal: Any, level: Any, library: Any = np) -> tuple[Any, Any]:
+    """Return concentration and uncertainty, in units of the typical concentration, from a network's three outputs.
+
+    The network gives the tissue's attenuation and a correction to the signal, so the result follows
+    the signal down to zero. `library` is NumPy or torch.
+    """
+    concentration = library.exp(output[0].clip(-8, 8)) * (signal + 0.1 * level * output[1])
+    return concentration, library.exp(output[2].clip(-12, 8) - 3)
+
+
+def mean_square(rows: Floats) -> Floats:
+    """Return the mean square of each column."""
+    return np.einsum("ij,ij->j", rows, rows) / np.float32(len(rows))
+
+
+def _split(fluorescence: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """Return the spectrum's shape, with a row of ones, and its level."""
+    shape = np.empty((len(fluorescence) + 1, fluorescence.shape[1]), np.float32)
+    np.multiply(fluorescence, 1 / scale[0], out=shape[:-1])
+    level = np.sqrt(mean_square(shape[:-1]) + scale[1] ** 2)
+    shape[:-1] *= 1 / level
+    shape[-1] = 1
+    return shape, level
+
+
+def _logs(reflectance: Floats) -> Floats:
+    """Return log reflectance, with a row of ones."""
+    logs = np.empty((len(reflectance) + 1, reflectance.shape[1]), np.float32)
+    np.maximum(reflectance, np.float32(_DARKEST), out=logs[:-1])
+    np.log(logs[:-1], out=logs[:-1])
+    logs[-1] = 1
+    return logs
+
+
+def _whitening(rows: Floats, *, in_place: bool = True) -> Floats:
+    """Return the matrix that whitens rows that end with ones: band by band (ZCA), or to principal components."""
+    variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows[:-1], dtype=np.float64)))
+    matrix = (axes / np.sqrt(variance.clip(0) + 1e-8 * variance[-1] + 1e-12)).T[::-1]
+    if in_place:
+        matrix = axes[:, ::-1] @ matrix
+    return np.c_[matrix, -matrix @ rows[:-1].mean(1, np.float64)].astype(np.float32)

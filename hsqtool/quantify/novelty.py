@@ -1,0 +1,65 @@
+"""How far a pixel lies from what a network was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsqtool.quantify.features import SUMMARIES, Encoded, Floats, mean_square
+
+_MARGIN = 1.25
+
+
+def _distances(encoded: Encoded) -> tuple[Floats, Floats]:
+    """Return the Mahalanobis distances, per band, of the fluorescence's shape and of the reflectance."""
+    glow, bounce = np.split(encoded.inputs[:-SUMMARIES], 2)
+    return np.sqrt(mean_square(glow)), np.sqrt(mean_square(bounce))
+
+
+def _attenuation_terms(reflectance: Floats, peak: int) -> Floats:
+    return np.log(np.stack([np.full_like(reflectance[0], np.e), reflectance[0], reflectance[peak]]).clip(0.003))
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """Novelty is the largest of four measures, each divided by its limit, so that 1 is the edge of the training data.
+
+    Attributes
+    ----------
+    limits
+        Of the fluorescence's distance, the reflectance's distance, the fluorescence's level and the
+        concentration in µM.
+    blank_uM
+        A concentration below this counts as no photosensitizer.
+    peak, attenuation
+        The peak band, and a dual-band law for concentration over signal. It is cruder than the
+        network, but holds its form where the network has seen nothing.
+    """
+
+    limits: Floats
+    blank_uM: Floats
+    peak: Floats
+    attenuation: Floats
+
+    @classmethod
+    def fit(
+        cls, encoded: Encoded, reflectance: Floats, truth_uM: Floats, *, peak: int, range_uM: tuple[float, float]
+    ) -> "Novelty":
+        """Fit to training samples. `range_uM` holds the phantoms' least and greatest concentrations above zero."""
+        edges = [np.percentile(measure, 99.9) for measure in (*_distances(encoded), encoded.level)]
+        limits = _MARGIN * np.array([edges[0], max(edges[1], 1e-6), 2 * edges[2], range_uM[1]], np.float32)
+        clear = (truth_uM >= range_uM[0] / 2) & (encoded.signal > 0)
+        terms = _attenuation_terms(reflectance[:, clear], peak).T.astype(float)
+        law = np.linalg.lstsq(terms, np.log(truth_uM[clear] / encoded.signal[clear]))[0]
+        return cls(limits, np.array(range_uM[0] / 4, np.float32), np.array(peak), law.astype(np.float32))
+
+    def judge(self, result: Floats, encoded: Encoded, reflectance: Floats, max_novelty: float) -> None:
+        """Put novelty in the last row of `result`, and withdraw the other two where it is too high."""
+        glow, bounce = _distances(encoded)
+        glow = np.maximum(glow / self.limits[0], encoded.level / self.limits[2])
+        np.maximum(np.maximum(glow, bounce / self.limits[1]), np.abs(result[0]) / self.limits[3], out=result[2])
+        if (novel := np.flatnonzero(~(result[2] <= max_novelty))).size:
+            spectra = reflectance[:, novel]
+            crude = encoded.signal[novel] * np.exp(self.attenuation @ _attenuation_terms(spectra, int(self.peak)))
+            lit = (spectra[int(self.peak)] > 0.02) & (spectra.max(0) < 1.2)
+            crude[~(lit & (glow[novel] <= max_novelty) & (np.abs(crude) < self.blank_uM))] = np.nan
+            result[:2, novel] = crude, np.abs(crude) + self.blank_uM / 4

@@ -1,0 +1,78 @@
+"""Dividing a study into training, validation and test phantoms. No phantom's pixels are ever split."""
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hsqtool.cube.errors import DataError
+from hsqtool.quantify.study import Study
+
+LeaveOut = Literal["phantom", "medium", "concentration"]
+_TEST_SHARE, _VALIDATION_SHARE, _FEWEST = 0.2, 0.15, 4
+
+
+class Fold(NamedTuple):
+    """Indexes of phantoms. Weights are fitted on `training`, chosen on `validation` and scored on `test`."""
+
+    name: str
+    training: list[int]
+    validation: list[int]
+    test: list[int]
+
+
+def _set_aside(study: Study, pool: list[int], count: int, rng: np.random.Generator) -> tuple[list[int], list[int]]:
+    """Take `count` phantoms from the best-represented media and concentrations. Return the rest, and them."""
+    rest, taken = rng.permutation(pool).tolist(), []
+    truth, phantoms = study.concentration_uM, study.phantoms
+    for _ in range(count):
+        doses, media = Counter(truth[rest].tolist()), Counter(phantoms[index].recipe for index in rest)
+        ends = min(dose for dose in doses if dose), max(doses), 0
+        needed = {index for index in rest if truth[index] in ends and doses[truth[index]] == 1}
+        merit = {
+            i: (i not in needed, media[phantoms[i].recipe] > 1, doses[truth[i]] * media[phantoms[i].recipe])
+            for i in rest
+        }
+        taken.append(max(rest, key=merit.__getitem__))
+        rest.remove(taken[-1])
+    return sorted(rest), sorted(taken)
+
+
+def _fold(study: Study, name: str, test: list[int], rng: np.random.Generator) -> Fold:
+    rest = [index for index in range(len(study.phantoms)) if index not in test]
+    if np.count_nonzero(study.concentration_uM[rest]) < _FEWEST:
+        without = f" besides {name}" if test else ""
+        raise DataError(f"{study.name}: a network needs at least {_FEWEST} phantoms above zero concentration{without}")
+    return Fold(name, *_set_aside(study, rest, max(1, round(_VALIDATION_SHARE * len(rest))), rng), test)
+
+
+def main_fold(study: Study, seed: int) -> Fold:
+    """Return the split that the saved model comes from. Under ten phantoms, none is spared for testing."""
+    rng, count = np.random.default_rng(seed), len(study.phantoms)
+    spared = round(_TEST_SHARE * count) if np.count_nonzero(study.concentration_uM) >= 10 else 0
+    return _fold(study, "test", _set_aside(study, list(range(count)), spared, rng)[1], rng)
+
+
+def groups(study: Study, leave_out: LeaveOut) -> dict[str, list[int]]:
+    """Return the phantoms that each cross-validation fold leaves out, by the fold's name."""
+    found: dict[str, list[int]] = {}
+    repeated = len({phantom.name for phantom in study.phantoms}) < len(study.phantoms)
+    for index, phantom in enumerate(study.phantoms):
+        if leave_out == "phantom":
+            found[f"{phantom.name} (row {index + 1})" if repeated else phantom.name] = [index]
+        elif leave_out == "concentration":
+            found.setdefault(f"{phantom.concentration_uM:g} uM", []).append(index)
+        elif phantom.recipe is not None:
+            name = ", ".join(f"{key} {value:g}" for key, value in zip(study.recipe_names, phantom.recipe, strict=True))
+            found.setdefault(name, []).append(index)
+    if len(found) < 2:
+        raise DataError(
+            f"{study.name}: leaving out a {leave_out} needs several; media are told apart by recipe columns"
+        )
+    return found
+
+
+def cross_validation_folds(study: Study, leave_out: LeaveOut, seed: int) -> list[Fold]:
+    """Return one fold for each phantom, medium or concentration."""
+    named = enumerate(groups(study, leave_out).items())
+    return [_fold(study, name, test, np.random.default_rng([seed, number])) for number, (name, test) in named]

@@ -1,0 +1,197 @@
+"""A set of phantoms of known concentration, read from a manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Block, Cube
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.inputs import PathLike
+from hsqtool.cube.manifest import Manifest, read_manifest
+from hsqtool.cube.match import wavelengths_of
+from hsqtool.cube.parallel import Progress
+from hsqtool.cube.reader import open_cube, read_mask
+from hsqtool.cube.table import column_key, is_missing, is_number
+from hsqtool.quantify import conditions
+
+MAX_PHANTOMS = 1000
+_PIXELS_KEPT, _VALUES_KEPT = 2000, 12_000_000
+_NOT_RECIPE = ("name", "fluorescence", "reflectance", "concentration_uM", "mask")
+_BOOKKEEPING = (
+    "id",
+    "index",
+    "number",
+    "no",
+    "day",
+    "date",
+    "batch",
+    "repeat",
+    "replicate",
+    "note",
+    "notes",
+    "comment",
+    "comments",
+    "group",
+)
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """A sample of known concentration: a random choice of its valid pixels, ``(pixel, band)``.
+
+    `recipe` holds the amounts of its other ingredients, if they are known. A control animal is a
+    phantom of concentration 0 without one.
+    """
+
+    name: str
+    concentration_uM: float
+    fluorescence: NDArray[np.float32]
+    reflectance: NDArray[np.float32]
+    recipe: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """Phantoms that were measured alike."""
+
+    phantoms: Sequence[Phantom]
+    wavelength_nm: NDArray[np.float64]
+    conditions: conditions.Conditions
+    name: str = "phantoms"
+    recipe_names: tuple[str, ...] = ()
+
+    def only(self, index: Sequence[int]) -> "Study":
+        """Return some of the phantoms."""
+        return replace(self, phantoms=[self.phantoms[i] for i in index])
+
+    @cached_property
+    def concentration_uM(self) -> NDArray[np.float64]:
+        """One per phantom."""
+        return np.array([phantom.concentration_uM for phantom in self.phantoms])
+
+    @cached_property
+    def fluorescence(self) -> NDArray[np.float64]:
+        """Mean spectra, ``(phantom, band)``."""
+        return np.array([phantom.fluorescence.mean(0, np.float64) for phantom in self.phantoms])
+
+    @cached_property
+    def reflectance(self) -> NDArray[np.float64]:
+        """Mean spectra, ``(phantom, band)``."""
+        return np.array([phantom.reflectance.mean(0, np.float64) for phantom in self.phantoms])
+
+    def peak_band(self) -> int:
+        """Return the band whose fluorescence rises most with concentration."""
+        return int(((self.concentration_uM - self.concentration_uM.mean()) @ self.fluorescence).argmax())
+
+    @cached_property
+    def pixels(self) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.intp]]:
+        """Every pixel's fluorescence and reflectance, and the index of its phantom."""
+        owner = np.repeat(np.arange(len(self.phantoms)), [len(phantom.fluorescence) for phantom in self.phantoms])
+        return (
+            np.concatenate([phantom.fluorescence for phantom in self.phantoms]),
+            np.concatenate([phantom.reflectance for phantom in self.phantoms]),
+            owner,
+        )
+
+
+def read_study(
+    path: PathLike,
+    *,
+    reflectance: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Study:
+    """Read phantoms.csv and its cubes. Without `reflectance`, as for a dilution series, that is left empty."""
+    required = ["fluorescence", *["reflectance"] * reflectance, "concentration_uM"]
+    table = read_manifest(path, required=required)
+    if len(table) > MAX_PHANTOMS:
+        raise DataError(f"{table.table.name}: lists more than the limit of {MAX_PHANTOMS} phantoms")
+    truth, lasers = table.numbers("concentration_uM"), table.paths("fluorescence")
+    lamps, masks = table.paths("reflectance") if reflectance else [], table.optional_paths("mask")
+    names = [name or laser.stem for name, laser in zip(table.text("name"), lasers, strict=True)]
+    seen = set()
+    for row, concentration, item in zip(table.rows, truth, zip(lasers, masks, strict=True), strict=True):
+        if concentration < 0 or item in seen:
+            raise table.table.error(
+                row, "has a negative concentration" if concentration < 0 else f"lists {item[0]} again"
+            )
+        seen.add(item)
+    recipe_names, recipes = _recipes(table)
+    phantoms: list[Phantom] = []
+    known: list[conditions.Conditions] = []
+    for index, name in enumerate(names):
+        cube, own = conditions.as_fluorescence(open_cube(lasers[index]))
+        known.append(own)
+        conditions.check_comparable(own, cube.name, known[0], str(lasers[0]))
+        if index == 0:
+            wavelength_nm = np.sort(wavelengths_of(cube, "training"))
+        pair = [conditions.at_bands(cube, wavelength_nm, str(lasers[0]))]
+        if reflectance:
+            pair.append(
+                conditions.at_bands(conditions.as_reflectance(open_cube(lamps[index]), cube), wavelength_nm, cube.name)
+            )
+        mask = masks[index]
+        count = max(16, min(_PIXELS_KEPT, _VALUES_KEPT // (len(names) * len(wavelength_nm))))
+        pixels = _draw_pixels(pair, read_mask(mask, cube) if mask else None, count, (seed, index), threads)
+        if reflectance and (top := np.median(pixels[1], axis=0).max()) > 1.5:
+            raise DataError(
+                f"{lamps[index]}: reaches {top:g}, so it is not reflectance as a fraction; calibrate it with --white"
+            )
+        phantoms.append(
+            Phantom(
+                name, float(truth[index]), pixels[0], pixels[-1] if reflectance else pixels[0][:, :0], recipes[index]
+            )
+        )
+        if progress:
+            progress(index + 1, len(names))
+    return Study(phantoms, wavelength_nm, conditions.merged(known), table.table.name, recipe_names)
+
+
+def _recipes(table: Manifest) -> tuple[tuple[str, ...], list[tuple[float, ...] | None]]:
+    """Return the numeric columns that vary, and each row's values if it has them all."""
+    columns = {}
+    for name in table.others(*_NOT_RECIPE, *_BOOKKEEPING):
+        cells = [cell for cell in table.text(name) if not is_missing(cell)]
+        if 2 * sum(map(is_number, cells)) > len(cells):
+            values = table.numbers(name, allow_missing=True)
+            if np.nanmin(values) >= 0 and np.nanmin(values) < np.nanmax(values) < np.inf:
+                columns[column_key(name)] = values
+        elif any(is_number(cell.rstrip("% ")) for cell in cells):
+            note(f"{table.table.name}: the column {name} is not plain numbers, so it is not used as a recipe")
+    rows = np.array(list(columns.values())).reshape(len(columns), len(table)).T
+    return tuple(columns), [tuple(row) if columns and np.isfinite(row).all() else None for row in rows.tolist()]
+
+
+def _draw_pixels(
+    cubes: Sequence[Cube], mask: NDArray[np.bool_] | None, count: int, seed: tuple[int, int], threads: int | None
+) -> list[NDArray[np.float32]]:
+    """Draw up to `count` pixels that are valid in all `cubes`, in one pass: those with the least random keys."""
+    both = cubes[0].derive(
+        lambda *blocks: np.concatenate(blocks, 2),
+        *cubes[1:],
+        meta=cubes[0].meta.for_result(),
+        bands=sum(c.shape[2] for c in cubes),
+    )
+
+    def least(keys: Block, pixels: Block) -> tuple[Block, Block]:
+        kept = np.argsort(keys)[:count]
+        return keys[kept], pixels[kept]
+
+    def draw(rows: slice, block: Block) -> tuple[Block, Block]:
+        valid = ~np.isnan(block.sum(2))
+        ys, xs = np.nonzero(valid if mask is None else valid & mask[rows])
+        keys, kept = least(np.random.default_rng([*seed, rows.start]).random(len(ys)), np.arange(len(ys)))
+        return keys, block[ys[kept], xs[kept]]
+
+    keys, pixels = np.empty(0), np.empty((0, both.shape[2]), np.float32)
+    for more_keys, more in both.map_blocks(draw, threads=threads):
+        keys, pixels = least(np.concatenate([keys, more_keys]), np.concatenate([pixels, more]))
+    if not len(pixels):
+        raise DataError(
+            f"{cubes[0].name}: has no unmasked pixel that is valid in every band of its pair; see 'hsqtool info'"
+        )
+    return [np.ascontiguousarray(part) for part in np.split(pixels, len(cubes), axis=1)]
