@@ -1,0 +1,217 @@
+"""Rotational ambiguity: the other spectra that fit as well.
+
+For any invertible ``T``, the spectra ``T @ S`` with the amounts ``inv(T).T @ C`` give the same fit. Each
+constraint, eased by its noise, is a linear inequality on one row of ``T`` or of ``inv(T).T``. An
+interior-point search pushes many ``T`` at once through that region, each towards its own goal. As in
+MCR-BANDS (Tauler 2001) the region is not convex, so the ranges are those found, not proven bounds.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsqtool.unmix.als import Problem
+from hsqtool.unmix.arrays import TINY, Flags, Floats, error_per_noise, row_noise, squares
+
+NOISE_MARGIN = 4.0
+"""How many standard errors a value may be on the wrong side of a constraint."""
+
+
+@dataclass(frozen=True)
+class Ambiguity:
+    """The range of equally good solutions.
+
+    Attributes
+    ----------
+    low, high : shape (component, band)
+        The envelope of the spectra, scaled as they are.
+    total_low, total_high : shape (scene, component)
+        The range of each component's sum over a scene.
+    """
+
+    low: Floats
+    high: Floats
+    total_low: Floats
+    total_high: Floats
+
+
+class _Region:
+    """The inequalities around one solution, whose spectra are scaled to peak 1 in `shapes`."""
+
+    def __init__(self, problem: Problem, spectra: Floats, *, absent_below: float, margin: float, rays: int) -> None:
+        count = len(spectra)
+        self.peaks = np.abs(spectra / problem.weight).max(1)
+        amounts, spectra = problem.amounts(spectra) * self.peaks[:, None], spectra / self.peaks[:, None]
+        self.shapes = spectra / problem.weight
+        noise = row_noise(problem.rows, problem.rows - amounts.T @ spectra, count)
+        self.shape_error = np.sqrt(squares(np.linalg.pinv(amounts.T) * noise))[:, None] / problem.weight
+        errors = error_per_noise(spectra)[:, None] * noise
+        amounts = np.where(amounts > absent_below * errors, amounts, 0)
+        directions = np.random.default_rng(0).standard_normal((rays, count))
+        directions = np.vstack([np.eye(count), -np.eye(count), directions])
+        on_spectra, on_amounts = [], []
+        for own in range(count):
+            ease = margin * self.shape_error[own]
+            limits = [(self.shapes, ease), (-self.shapes[:, problem.zero[own]], ease[problem.zero[own]])]
+            for section in problem.sections if problem.unimodal[own] else []:
+                away = np.arange(len(section) - 1) - self.shapes[own, section].argmax() + 0.5
+                slopes = np.diff(self.shapes[:, section]) * -np.sign(away)
+                beyond = np.abs(away) > 1  # the peak may move to either neighbour
+                limits.append((slopes[:, beyond], 1.5 * ease[section[1:]][beyond]))
+            on_spectra.append(_binding(own, limits, directions))
+            ease, absent = margin * errors[own], ~problem.allowed[own]
+            limits = [(amounts, ease), (-amounts[:, absent], ease[absent])]
+            if absent.any():  # together these rows say much more than each alone
+                limits.append((amounts[:, absent].sum(1)[:, None] * [1, -1], np.full(2, np.linalg.norm(ease[absent]))))
+            on_amounts.append(_binding(own, limits, directions))
+        self.on_spectra, self.on_amounts = _stacked(on_spectra), _stacked(on_amounts)
+
+    def search(
+        self, goal: Callable[[Floats, Floats], Floats], chains: int, held: Flags, steps: int
+    ) -> Iterator[Floats]:
+        """Yield ``(chain, component, component)`` matrices ``T`` in the region as they climb.
+
+        A step makes ``T`` into ``(I + E) @ T``, and ``goal(T, inv(T).T)`` is the gradient in ``E``. The
+        spectra that are `held` do not move.
+        """
+        count = len(held)
+        eye, own = np.eye(count), np.arange(count)
+        moves = np.flatnonzero((eye == 0) & ~held[:, None])
+        mixing = dual = np.tile(eye, (chains, 1, 1))
+        stride = np.full(chains, 0.85)
+        for _ in range(steps if moves.size else 0):
+            by_row, row_curve, row_pull = _barrier(mixing, self.on_spectra)
+            by_column, column_curve, column_pull = _barrier(dual, self.on_amounts)
+            curvature = np.zeros((chains, count, count, count, count))
+            curvature[:, own, :, own, :] = row_curve.swapaxes(0, 1)
+            curvature[:, :, own, :, own] += column_curve.swapaxes(0, 1)
+            curvature = curvature.reshape(chains, count**2, -1)[:, moves[:, None], moves]
+            curvature = curvature * (1 + 1e-10 * np.eye(len(moves))) + np.eye(len(moves))
+            forces = np.stack([goal(mixing, dual), row_pull - column_pull.mT], -1).reshape(chains, -1, 2)[:, moves]
+            uphill, inward = np.moveaxis(np.linalg.solve(curvature, forces), -1, 0)
+            length = np.sqrt(np.maximum((uphill * forces[..., 0]).sum(1, keepdims=True), TINY))
+            change = np.zeros((chains, count**2))
+            change[:, moves] = 4 * count * uphill / length + inward
+            change = change.reshape(mixing.shape)
+            # The share of its slack that the tightest inequality loses in a whole step.
+            loss = np.maximum(
+                -(change[:, :, None] @ by_row).min((1, 2, 3)), (change.mT[:, :, None] @ by_column).max((1, 2, 3))
+            )
+            size = stride / np.maximum(np.maximum(loss, 1.5 * np.abs(change).sum(2).max(1)), 1)
+            trial = mixing + size[:, None, None] * change @ mixing
+            trial /= np.sqrt(squares(trial @ self.shapes[:, self.shapes.argmax(1)]))[..., None]
+            trial_dual = np.linalg.inv(trial).mT
+            inside = (_slack(trial, self.on_spectra) > 1e-9) & (_slack(trial_dual, self.on_amounts) > 1e-9)
+            stride = np.where(inside, np.minimum(1.5 * stride, 0.85), stride / 3)
+            mixing = np.where(inside[:, None, None], trial, mixing)
+            dual = np.where(inside[:, None, None], trial_dual, dual)
+            yield mixing
+
+
+def _binding(own: int, limits: list[tuple[Floats, Floats]], directions: Floats) -> Floats:
+    """Return the inequalities ``t @ vector >= -ease * t[own]`` that a ray from the solution meets first.
+
+    They are returned as columns ``v`` with ``t @ v >= 0``, scaled so that ``v[own]`` is 1.
+    """
+    vectors, ease = np.hstack([part for part, _ in limits]), np.concatenate([part for _, part in limits])
+    vectors = vectors / (np.maximum(vectors[own], 0) + ease)
+    vectors[own] = 0
+    reach = 1 / np.maximum(np.abs(vectors).max(1), 1)
+    first = {int(i) for scale in (reach, 1) for ray in [directions * scale] for i in (ray @ vectors).argmin(1)}
+    vectors = np.hstack([vectors[:, sorted(first)], np.zeros((len(vectors), 1))])
+    vectors[own] = 1
+    return vectors
+
+
+def _stacked(parts: list[Floats]) -> Floats:
+    """Give all components as many inequalities, by repeating the last, which only keeps ``t[own]`` positive."""
+    width = max(part.shape[1] for part in parts)
+    return np.array([part[:, np.minimum(np.arange(width), part.shape[1] - 1)] for part in parts])
+
+
+def _slack(rows: Floats, limits: Floats) -> Floats:
+    return (rows.swapaxes(0, 1) @ limits).min((0, 2))
+
+
+def _barrier(rows: Floats, limits: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return how each slack changes, relatively, as each row is added to its owner; and the barrier's derivatives."""
+    chains, count, _ = rows.shape
+    own = np.arange(count)
+    values = (rows.reshape(-1, count) @ limits).reshape(count, chains, count, -1)
+    slack = values[own, :, own]
+    # The barrier is taken relative to the mean slack, so that it has no wish to scale a row.
+    mean = values.sum(3) / slack.mean(2)[..., None]
+    values /= slack[:, :, None]
+    return values.swapaxes(0, 1), (values @ values.mT).swapaxes(0, 1), (values.sum(3) - mean).swapaxes(0, 1)
+
+
+def tightest(problem: Problem, spectra: Floats, held: Flags) -> Floats:
+    """Return the equally good spectra that span the least volume. Those that are `held` stay."""
+    region = _Region(problem, spectra, absent_below=NOISE_MARGIN, margin=0.5, rays=256)
+    area = np.abs(region.shapes).sum(1)
+
+    def goal(mixing: Floats, _: Floats) -> Floats:
+        areas = mixing @ area
+        return areas[:, None, :] / areas[:, :, None]
+
+    found = np.concatenate([np.eye(len(spectra))[None], *region.search(goal, 1, held, 30)])
+    found /= (found @ area / area)[..., None]
+    best = found[np.abs(np.linalg.det(found)).argmin()] * region.peaks[:, None] / region.peaks
+    if problem.total is not None:
+        best /= best.sum(1, keepdims=True)
+    return problem.shaped(np.where(held[:, None], spectra, best @ spectra))
+
+
+def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
+    """Return how far each spectrum and each total can move without worsening the fit.
+
+    `sums` is ``(scene, component, band)``: the summed pixels of the area where each component may be.
+    Unlike `spectra`, neither it nor the result is weighted.
+    """
+    region, count = (
+        _Region(problem, spectra, absent_below=3.0, margin=NOISE_MARGIN, rays=32 * len(spectra)),
+        len(spectra),
+    )
+    shapes = region.shapes
+    totals = (sums * problem.weight) @ np.linalg.pinv(shapes * problem.weight)
+    tops = (np.vstack([np.eye(count), np.random.default_rng(0).normal(0.5, 1, (32, count))]) @ shapes).argmax(1)
+    spread = np.searchsorted(np.cumsum(np.abs(shapes).sum(0)), np.linspace(0.03, 0.97, 6) * np.abs(shapes).sum())
+    probes = sorted({*tops[:count].tolist(), *spread.tolist()})
+    # Each chain pushes one component's total (probe -1), or its value at one band, up or down.
+    owner, probe, sign = (grid.ravel() for grid in np.meshgrid(np.arange(count), [-1, *probes], [-1, 1]))
+    chain = np.arange(len(owner))
+    # Spectra are scaled to peak 1, unless closure sets their scale.
+    gauges = shapes[:, tops] if problem.total is None else 1 / region.peaks[:, None]
+
+    def goal(mixing: Floats, dual: Floats) -> Floats:
+        gauge = gauges.T[(mixing[chain, owner] @ gauges).argmax(1)]
+        scale = np.einsum("cij,cj->ci", mixing, gauge)
+        values = np.einsum("cij,cj->ci", mixing, shapes.T[probe])
+        amounts = np.einsum("cij,cj->ci", dual, totals.sum(0)[owner]) * (probe < 0)[:, None]
+        growth, gradient = scale / scale[chain, owner, None], np.zeros_like(mixing)
+        gradient[chain, :, owner] = -amounts
+        gradient[chain, owner] = np.where(
+            probe[:, None] < 0, amounts[chain, owner, None] * growth, values - values[chain, owner, None] * growth
+        )
+        return gradient * sign[:, None, None]
+
+    path = list(region.search(goal, len(chain), problem.fixed, 24))
+    found = np.concatenate([np.eye(count)[None], *path[:-1:6], *path[-1:]])
+    low, high, reached = shapes.copy(), shapes.copy(), []
+    for part in np.array_split(found, min(len(found), 1 + len(found) * shapes.size // (1 << 20))):
+        part = part / (part @ (shapes if problem.total is None else gauges)).max(2, keepdims=True)
+        if problem.total is not None:
+            part = part / region.peaks[:, None]
+        part[:, problem.fixed] = np.eye(count)[problem.fixed]
+        moved = part @ shapes
+        low, high = np.minimum(low, moved.min(0)), np.maximum(high, moved.max(0))
+        reached.append(np.einsum("sjl,clj->csj", totals, np.linalg.inv(part)))
+    error = 3 * region.shape_error * ~problem.fixed[:, None]
+    ceiling = 1 if problem.total is None else np.inf
+    low, high = (
+        np.where(problem.fixed[:, None], shapes, np.clip(edge, 0, ceiling) * ~problem.zero) * region.peaks[:, None]
+        for edge in (low - error, high + error)
+    )
+    every = np.maximum(np.concatenate(reached), 0) / region.peaks
+    return Ambiguity(low, high, every.min(0), every.max(0))

@@ -1,0 +1,69 @@
+"""First estimates of the spectra, from ``(row, band)`` data."""
+
+import numpy as np
+
+from hsqtool.unmix.arrays import TINY, Floats, principal_axes, row_noise, squares, unit
+
+
+def signal_space(rows: Floats, count: int) -> tuple[Floats, Floats, Floats]:
+    """Return the rows' coordinates on their first principal axes, those axes, and each row's noise per band."""
+    axes = principal_axes(rows, count)[1]
+    inside = rows @ axes.T
+    return inside, axes, row_noise(rows, rows - inside @ axes, count)
+
+
+def purest(rows: Floats, count: int, starts: int, rng: np.random.Generator) -> Floats:
+    """Return ``(start, component, band)`` sets of rows at the corners of the data.
+
+    The first is from successive projection, and the others from random directions, as in VCA. Rows
+    near the noise, and spikes, are shrunk so that they are not taken for corners.
+    """
+    inside, axes, noise = signal_space(rows, count)
+    size = np.abs(rows).sum(1) + 3 * noise * rows.shape[1]
+    points, sets = inside / size[:, None], []
+    for start in range(starts):
+        left, chosen = points.copy(), []
+        for _ in range(count):
+            guide = left[rng.integers(len(left), size=count)].T @ rng.standard_normal(count)
+            chosen.append(int((np.abs(left @ guide) if start else squares(left)).argmax()))
+            axis = unit(left[chosen[-1]])
+            left -= np.outer(left @ axis, axis)
+        sets.append(inside[chosen] @ axes)
+    return np.maximum(sets, 0)
+
+
+def kmeans(rows: Floats, count: int) -> Floats:
+    """Return the mean spectra of k-means clusters under the correlation distance (Xu and Rice 2009).
+
+    The clusters start at the corners of the data, so that a rare spectrum gets one, and rows count
+    by their brightness, so that empty background does not.
+    """
+    centred = rows - rows.mean(1, keepdims=True) if rows.shape[1] > count else rows
+    means = purest(rows, count, 1, np.random.default_rng(0))[0]
+    labels, strength = np.full(len(rows), -1), np.sqrt(squares(centred))
+    for _ in range(20):
+        centres = unit(means - means.mean(1, keepdims=True) if rows.shape[1] > count else means)
+        labels, before = (centred @ centres.T).argmax(1), labels
+        if np.array_equal(labels, before):
+            break
+        members = (labels == np.arange(count)[:, None]) * strength
+        size = members.sum(1, keepdims=True)
+        means = np.where(size > 0, members @ rows / np.maximum(size, TINY), means)
+    return np.maximum(means, 0)
+
+
+def simplisma(rows: Floats, count: int, *, offset: float = 0.05) -> Floats:
+    """Return the purest rows by SIMPLISMA (Windig and Guilment 1991).
+
+    Purity is a row's standard deviation over its mean plus `offset` times the largest mean, weighted
+    by the determinant that measures its independence from the rows already chosen.
+    """
+    mean, spread = rows.mean(1), rows.std(1)
+    damping = offset * np.abs(mean).max()
+    purity = spread / np.maximum(np.abs(mean) + damping, TINY)
+    left, chosen = rows / np.maximum(np.hypot(mean, spread + damping), TINY)[:, None], []
+    for _ in range(count):
+        chosen.append(int((purity * squares(left)).argmax()))
+        axis = unit(left[chosen[-1]])
+        left -= np.outer(left @ axis, axis)
+    return np.maximum(rows[chosen], 0)

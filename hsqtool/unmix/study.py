@@ -1,0 +1,163 @@
+"""The first pass over the cubes, which every way of learning spectra starts from, and what it leads to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.match import check_same_bands
+from hsqtool.cube.meta import Meta
+from hsqtool.cube.parallel import Progress
+from hsqtool.unmix.als import Problem
+from hsqtool.unmix.arrays import MAX_COMPONENTS, Flags, Floats, unit
+from hsqtool.unmix.bands import Bands
+from hsqtool.unmix.rank import Rank, choose_rank
+from hsqtool.unmix.rotation import Ambiguity, ambiguity
+from hsqtool.unmix.sample import SIZE, Sample, reduce_scenes
+from hsqtool.unmix.scene import Scene, live_bands
+
+_LEAST_INDEPENDENCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Unmixing:
+    """Spectra, and what is needed to apply them with `maps.Maps`.
+
+    Attributes
+    ----------
+    spectra : shape (component, band)
+        NaN in the bands that were not used.
+    weight : shape (band,)
+        Of each band in the fit; zero if it is not used.
+    ambiguity
+        None if it was not wanted, or if all spectra were given.
+    figures
+        How the spectra were reached, for a report.
+    """
+
+    names: list[str]
+    spectra: Floats
+    weight: Floats
+    meta: Meta
+    closure: bool = False
+    from_library: bool = False
+    ambiguity: Ambiguity | None = None
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        used = self.weight > 0
+        _, strength, _ = np.linalg.svd(unit(self.spectra[:, used] * self.weight[used]), full_matrices=False)
+        if len(strength) < len(self.names) or strength[-1] < _LEAST_INDEPENDENCE:
+            raise DataError(
+                f"the spectra of {', '.join(self.names)} cannot be told apart in these {used.sum()} bands, as one is"
+                " zero or a mixture of the others; use fewer components"
+            )
+
+    def table(self, spectra: Floats | None = None, names: Sequence[str] | None = None) -> Cube:
+        """Return the spectra, or others at the same bands, as named point spectra."""
+        axes = {"wavelength_nm": self.meta.wavelength_nm, "excitation_nm": self.meta.excitation_nm}
+        meta = Meta(history=self.meta.history).replace(row_label={"name": names or self.names}, **axes)
+        return Cube.from_array(self.spectra if spectra is None else spectra, meta, name="spectra")
+
+
+class Study:
+    """Scenes that share their spectra, read once and reduced to a `Sample`.
+
+    Parameters
+    ----------
+    photon_weights
+        Take the variance of a value to be its pixel's brightness times its band's (Keenan and
+        Kotula 2004), and weight it accordingly.
+    size
+        About how many rows the spectra are learnt from.
+    """
+
+    def __init__(
+        self,
+        scenes: Sequence[Scene],
+        *,
+        photon_weights: bool = False,
+        size: int = SIZE,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.first = scenes[0].cube
+        self.used = shared_bands(scenes)
+        self.bands = Bands.of(self.first, self.used)
+        self.sample: Sample = reduce_scenes(scenes, self.used, size=size, seed=seed, threads=threads, progress=progress)
+        rows, scale = self.sample.rows, self.sample.scale
+        self.weight, row_weight = np.ones(rows.shape[1]), np.ones(len(rows))
+        if photon_weights:
+            self.weight = _inverse_root(np.sum([total for sums in self.sample.sums for total in sums.values()], 0))
+            row_weight = _inverse_root(rows.mean(1) / scale)
+        self.rows: Floats = rows * self.weight * row_weight[:, None]
+        self.scale: Floats = scale * row_weight
+
+    def rank(self) -> Rank:
+        """Return the number of components that the data support."""
+        return choose_rank(self.rows)
+
+    def check_count(self, components: int) -> None:
+        """Refuse more components than can be found."""
+        most = min(*self.rows.shape, MAX_COMPONENTS)
+        if not 1 <= components <= most:
+            raise DataError(
+                f"{self.first.name}: with {self.rows.shape[1]} usable bands and {len(self.rows)} spectra to learn from,"
+                f" 1 to {most} components can be found, not {components}"
+            )
+
+    def result(
+        self, problem: Problem, spectra: Floats, names: list[str], figures: dict[str, Any], *, explore: bool
+    ) -> Unmixing:
+        """Scale a problem's estimated spectra to peak 1, and `explore` their ambiguity."""
+        if problem.total is None:
+            peaks = (spectra / self.weight).max(1)
+            spectra = spectra / np.where(problem.fixed | (peaks <= 0), 1, peaks)[:, None]
+        parts = (names, self._all_bands(spectra / self.weight), np.nan_to_num(self._all_bands(self.weight)))
+        options = (self.first.meta, problem.total is not None, bool(problem.fixed.any()))
+        Unmixing(*parts, *options)  # refuses dependent spectra before their ambiguity is sought
+        found = None
+        if explore and not problem.fixed.all():
+            found = ambiguity(problem, spectra, self.sample.sums_where_allowed(len(names)))
+            found = Ambiguity(
+                self._all_bands(found.low), self._all_bands(found.high), found.total_low, found.total_high
+            )
+        return Unmixing(*parts, *options, found, figures)
+
+    def _all_bands(self, values: Floats) -> Floats:
+        out = np.full((*values.shape[:-1], len(self.used)), np.nan)
+        out[..., self.used] = values
+        return out
+
+
+def _inverse_root(level: Floats) -> Floats:
+    """Return weights for these signal levels. A floor stands in for read noise."""
+    return 1 / np.sqrt(np.maximum(level / (np.abs(level).mean() or 1), 0.05))
+
+
+def shared_bands(scenes: Sequence[Scene]) -> Flags:
+    """Refuse scenes that do not belong together, and return the bands that are valid in all."""
+    first = scenes[0].cube
+    for cube in (scene.cube for scene in scenes[1:]):
+        check_same_bands(first, cube)
+        for key in ("quantity", "units"):
+            mine, theirs = getattr(first.meta, key), getattr(cube.meta, key)
+            if None not in (mine, theirs) and mine != theirs:
+                raise DataError(
+                    f"{cube.name}: its {key} is {theirs} but that of {first.name} is {mine}; calibrate alike"
+                )
+    for cube in (scene.cube for scene in scenes):
+        for key in cube.meta.undivided():
+            if np.ptp(values := np.asarray(cube.meta.setting(key))) > 0:
+                what = (
+                    "bands, which bends the spectra" if values.shape[2] > 1 else "rows, which scales their abundances"
+                )
+                note(f"{cube.name}: {key} differs between {what}; 'hsqtool calibrate' divides by it")
+    used = live_bands(scenes)
+    if not used.all():
+        note(f"{np.count_nonzero(~used)} of {len(used)} bands have no valid value in a cube, and are left out")
+    return used
