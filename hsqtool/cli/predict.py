@@ -53,6 +53,7 @@ def command(
     )
     result = masked(result, read_mask(mask, fluorescence) if mask else None)
     job.check()
-    note(f"running the {predictor.network} network")
+    change = predictor.model.details["scores"]["change_per_percent_reflectance"]
+    note(f"running the {predictor.network} network; a 1% error in reflectance would move its result by {change:.0%}")
     job.options["network"] = job.figures["network"] = predictor.network
     job.write(result, judged=slice(1), hint="the scan may be unlike the phantoms; --max-novelty inf shows its novelty")

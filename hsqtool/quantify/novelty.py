@@ -15,8 +15,9 @@ def _distances(encoded: Encoded) -> tuple[Floats, Floats]:
     return np.sqrt(mean_square(glow)), np.sqrt(mean_square(bounce))
 
 
-def _attenuation_terms(reflectance: Floats, peak: int) -> Floats:
-    return np.log(np.stack([np.full_like(reflectance[0], np.e), reflectance[0], reflectance[peak]]).clip(0.003))
+def _crude(signal: Floats, reflectance: Floats, peak: int) -> Floats:
+    """Return a dual-band estimate with both exponents one half, up to a factor."""
+    return signal / np.sqrt(reflectance[0].clip(0.003) * reflectance[peak].clip(0.003))
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,15 @@ class Novelty:
         concentration in µM.
     blank_uM
         A concentration below this counts as no photosensitizer.
-    peak, attenuation
-        The peak band, and a dual-band law for concentration over signal. It is cruder than the
-        network, but holds its form where the network has seen nothing.
+    peak, crude_uM
+        The peak band, and the factor of a crude estimate that holds its form where the network has
+        seen nothing.
     """
 
     limits: Floats
     blank_uM: Floats
     peak: Floats
-    attenuation: Floats
+    crude_uM: Floats
 
     @classmethod
     def fit(
@@ -48,9 +49,8 @@ class Novelty:
         edges = [np.percentile(measure, 99.9) for measure in (*_distances(encoded), encoded.level)]
         limits = _MARGIN * np.array([edges[0], max(edges[1], 1e-6), 2 * edges[2], range_uM[1]], np.float32)
         clear = (truth_uM >= range_uM[0] / 2) & (encoded.signal > 0)
-        terms = _attenuation_terms(reflectance[:, clear], peak).T.astype(float)
-        law = np.linalg.lstsq(terms, np.log(truth_uM[clear] / encoded.signal[clear]))[0]
-        return cls(limits, np.array(range_uM[0] / 4, np.float32), np.array(peak), law.astype(np.float32))
+        factor = np.median(truth_uM[clear] / _crude(encoded.signal, reflectance, peak)[clear])
+        return cls(limits, np.array(range_uM[0] / 2, np.float32), np.array(peak), np.array(factor))
 
     def judge(self, result: Floats, encoded: Encoded, reflectance: Floats, max_novelty: float) -> None:
         """Put novelty in the last row of `result`, and withdraw the other two where it is too high."""
@@ -59,7 +59,7 @@ class Novelty:
         np.maximum(np.maximum(glow, bounce / self.limits[1]), np.abs(result[0]) / self.limits[3], out=result[2])
         if (novel := np.flatnonzero(~(result[2] <= max_novelty))).size:
             spectra = reflectance[:, novel]
-            crude = encoded.signal[novel] * np.exp(self.attenuation @ _attenuation_terms(spectra, int(self.peak)))
+            crude = self.crude_uM * _crude(encoded.signal[novel], spectra, int(self.peak))
             lit = (spectra[int(self.peak)] > 0.02) & (spectra.max(0) < 1.2)
             crude[~(lit & (glow[novel] <= max_novelty) & (np.abs(crude) < self.blank_uM))] = np.nan
             result[:2, novel] = crude, np.abs(crude) + self.blank_uM / 4

@@ -13,7 +13,7 @@ from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array, fit_surrogate
 
 PHOTOPRODUCT_NM = 675.0
-_REAL_SHARE, _FAINT_SHARE, _TISSUE_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.2, 0.2, 0.25
+_REAL_SHARE, _FAINT_SHARE, _TISSUE_SHARE, _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.2, 0.25, 0.1, 0.25
 _LEAST_NOISE = 5e-4
 
 
@@ -127,17 +127,17 @@ class Sampler:
         glow, bounce = self._noisy(samples.fluorescence, samples.reflectance, rng.random(count), rng)
         return replace(samples, fluorescence=glow, reflectance=bounce)
 
-    def _recipes(self, tissue: NDArray[np.bool_], rng: np.random.Generator) -> Array:
-        """Blend the media of three phantoms and stray a little. Any concentration goes with any medium."""
-        known, count = self._amounts, len(tissue)
+    def _recipes(self, stray: NDArray[np.bool_], rng: np.random.Generator) -> Array:
+        """Blend the media of three phantoms and move a little, or far if `stray`; then draw a concentration."""
+        known, count = self._amounts, len(stray)
         shift = self._shift - 0.08
         blend = np.einsum(
             "sp,spt->st",
             rng.dirichlet([0.5] * 3, count),
             np.log(known + shift)[rng.integers(len(known), size=(count, 3))],
         )
-        stray = np.where(tissue[:, None], rng.normal(0, 0.25, blend.shape), rng.uniform(-0.15, 0.15, blend.shape))
-        amounts = np.maximum(np.exp(blend + stray) - shift, np.minimum(known.min(0), 0))
+        blend += np.where(stray[:, None], rng.normal(0, 0.6, blend.shape), rng.uniform(-0.15, 0.15, blend.shape))
+        amounts = np.maximum(np.exp(blend) - shift, np.minimum(known.min(0), 0))
         least, most = known[known[:, -1] > 0, -1].min(), known[:, -1].max()
         faint = least * rng.uniform(-0.3, 1.2, count).clip(0)
         amounts[:, 0] = 1
@@ -148,8 +148,9 @@ class Sampler:
 
     def _virtual(self, count: int, rng: np.random.Generator) -> Samples:
         """Return the surrogate's spectra plus its residuals: their smooth part, and scatter like the phantoms'."""
-        model, tissue = self._surrogate, (rng.random(count) < _TISSUE_SHARE) & self.adding.tissue
-        amounts = self._recipes(tissue, rng)
+        model, kind = self._surrogate, rng.random(count) if self.adding.tissue else np.ones(count)
+        tissue, stray = kind < _TISSUE_SHARE, kind < _TISSUE_SHARE + _STRAY_SHARE
+        amounts = self._recipes(stray, rng)
         inside = np.log(amounts.clip(self._amounts.min(0), self._amounts.max(0)) + self._shift)
         other, size = rng.integers(len(self._amounts), size=count), rng.normal(size=(count, 1))
         residuals = [smooth(inside) + size * smooth.leftover[other] for smooth in self._residuals]
@@ -161,10 +162,11 @@ class Sampler:
         glow = unit * (amounts @ model.emission)
         glow += residuals[0] * (np.abs(glow) + self.floor)
         bounce *= np.exp(residuals[1] + tissue[:, None] * self._smooth(count, 0.03, rng))
+        bounce += tissue[:, None] * rng.uniform(-0.1, 0.1, (count, 1)).clip(0)  # a wet surface shines
         level = np.where(rng.random(count) < _OTHER_NOISE_SHARE, np.exp(rng.uniform(np.log(0.25), np.log(6), count)), 1)
         signal = unit[:, self.peak] * amounts[:, -1] * model.emission[-1, self.peak]
         return Samples(
-            *self._noisy(glow, bounce, level, rng), amounts[:, -1] * self._unit_uM, signal, ~tissue & (level == 1)
+            *self._noisy(glow, bounce, level, rng), amounts[:, -1] * self._unit_uM, signal, ~stray & (level == 1)
         )
 
     def _as_tissue(self, per_scattering: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -80,7 +80,8 @@ class _FoldRun:
     def _encode(self, samples: Samples) -> Batch:
         encoded = self.features.encode(*samples.by_band())
         truth = samples.concentration_uM / self.unit_uM
-        weight = np.where(samples.like_phantom, 1, 0.25) / (truth + 0.25) ** 0.25
+        # Other samples have large errors that nothing can remove, except near zero.
+        weight = np.where(samples.like_phantom, 1 / (truth + 0.25) ** 0.25, 0.25 / (truth + 0.1) ** 0.7)
         parts = (encoded.inputs.T, encoded.signal, encoded.level, truth, weight)
         return Batch(*(torch.from_numpy(np.ascontiguousarray(part, np.float32)) for part in parts))
 
@@ -145,13 +146,19 @@ class _FoldRun:
             errors[name] = float(error.mean())
             # A few phantoms can show that the network is too sure of itself, but not the opposite.
             arrays[f"uncertainty_scale/{name}"] = np.array(max(1.0, np.quantile(error / result[:, 1], COVERAGE)))
-        bounce = self.study.reflectance[self.fold.training]
+        means = self.study.reflectance[self.fold.training]
         details["network"] = "compact" if errors["compact"] <= 1.1 * errors["full"] else "full"
         details["training_range"] = {
             "concentration_uM": [truth.min(), truth.max()],
-            "reflectance": [bounce.min(), bounce.max()],
+            "reflectance": [means.min(), means.max()],
         }
-        details["scores"] = {"validation_mae_uM": errors, "surrogate_misfit": self.sampler.misfit}
+        predictor, (glow, bounce) = Predictor.from_file(model), self.validation.by_band()
+        plain, brighter = (predictor.pixels(glow.T, bounce.T * gain, max_novelty=np.inf)[:, 0] for gain in (1, 1.01))
+        details["scores"] = {
+            "validation_mae_uM": errors,
+            "surrogate_misfit": self.sampler.misfit,
+            "change_per_percent_reflectance": float(np.abs(brighter - plain).sum() / np.abs(plain).sum()),
+        }
         return model
 
 
