@@ -54,6 +54,7 @@ def command(
     closure: Annotated[bool, typer.Option("--closure", help="Each pixel's abundances add up to 1.")] = False,
     start: Annotated[Start, typer.Option(help="The first estimate of the other spectra.")] = Start.kmeans,
     stop: Annotated[Stop, typer.Option(help="paper stops when the misfit changes by under 0.1%.")] = Stop.converged,
+    tighten: Annotated[bool, typer.Option(help="After converging, take the tightest of the equal fits.")] = True,
     max_iterations: unmix.MaxIterations = 2000,
     mask: options.Mask = None,
     manifest: unmix.Manifest = None,
@@ -110,6 +111,7 @@ def command(
             start=start.value,
             closure=closure,
             paper=stop == Stop.paper,
+            tighten=tighten,
             max_iterations=max_iterations,
             explore=ambiguity,
         )

@@ -11,6 +11,7 @@ from hsqtool.unmix.unimodal import unimodal
 
 EXACT = 1e-12
 """A misfit below this share of the data's energy is rounding."""
+_MANY_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,35 @@ def _unexplained(problem: Problem, amounts: Floats, spectra: Floats, idle: Flags
     return problem.shaped(out)[idle]
 
 
+def _against_noise(problem: Problem, spectra: Floats) -> tuple[Floats, Flags, bool]:
+    """Return the amounts, which are clear of zero, and whether noise explains what constraining them costs."""
+    rows, amounts, basis = problem.rows, problem.amounts(spectra), np.linalg.qr(spectra.T)[0]
+    inside = rows @ basis
+    noise = row_noise(rows, rows - inside @ basis.T, len(spectra))
+    clear = amounts > 2.5 * error_per_noise(spectra)[:, None] * noise
+    lit = clear.any(0)
+    # Each amount that is held at zero costs one noise variance, on average.
+    cost = (squares(inside - amounts.T @ (spectra @ basis)) / noise**2)[lit].sum()
+    held = np.count_nonzero(amounts[:, lit] == 0)
+    return amounts, clear, bool(cost <= held + 2 * np.sqrt(2 * held + 2))
+
+
+def draw_back(problem: Problem, spectra: Floats, start: Floats, chosen: Flags) -> Floats:
+    """Move the `chosen` spectra back towards their first estimates, as far as the fit stays as good."""
+    targets = start @ np.linalg.pinv(spectra) @ spectra
+    limit = 1.001 * problem.misfit(problem.amounts(spectra), spectra)
+    for index in np.flatnonzero(chosen):
+        for share in np.linspace(1, 0.125, 8):
+            trial = spectra.copy()
+            trial[index] += share * (unit(targets[index]) * np.linalg.norm(spectra[index]) - spectra[index])
+            trial = problem.shaped(trial)
+            amounts, _, explained = _against_noise(problem, trial)
+            if (misfit := problem.misfit(amounts, trial)) <= limit or (explained and misfit <= 1.2 * limit):
+                spectra = trial
+                break
+    return spectra
+
+
 def settle(problem: Problem, spectra: Floats, *, steps: int = 6) -> Floats:
     """Undo the widening of the spectra that noise causes.
 
@@ -138,21 +168,17 @@ def settle(problem: Problem, spectra: Floats, *, steps: int = 6) -> Floats:
     by subtracting a little of it from the other spectra. Here amounts within noise of zero are held
     at zero while the spectra are refitted, for as long as noise accounts for the worse fit.
     """
-    rows, count, accepted = problem.rows, len(spectra), spectra
+    accepted = spectra
     for _ in range(steps + 1):
-        amounts, basis = problem.amounts(spectra), np.linalg.qr(spectra.T)[0]
-        inside = rows @ basis
-        noise = row_noise(rows, rows - inside @ basis.T, count)
-        clear = amounts > 2.5 * error_per_noise(spectra)[:, None] * noise
-        lit = clear.any(0)
-        # Each amount that is held at zero costs one noise variance, on average.
-        cost = (squares(inside - amounts.T @ (spectra @ basis)) / noise**2)[lit].sum()
-        held = np.count_nonzero(amounts[:, lit] == 0)
-        if cost > held + 2 * np.sqrt(2 * held + 2):
+        amounts, clear, explained = _against_noise(problem, spectra)
+        if not explained:
             break
-        accepted = spectra
-        faint = squares(amounts * clear) <= 0.8 * squares(amounts)
-        new = problem.spectra(problem.amounts(spectra, problem.allowed & (clear | faint[:, None] | ~lit)), spectra)
+        accepted, lit = spectra, clear.any(0)
+        # A faint component has no clear edge, and a few rows widen the spectra no more than they blur them.
+        leave = (squares(amounts * clear) <= 0.8 * squares(amounts)) | ((lit & ~clear).sum(1) < _MANY_ROWS)
+        if leave.all():
+            break
+        new = problem.spectra(problem.amounts(spectra, problem.allowed & (clear | leave[:, None] | ~lit)), spectra)
         if not new.any(1).all() or squares(unit(new) - unit(spectra)).max() < 1e-8:
             break
         spectra = new

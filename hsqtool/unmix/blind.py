@@ -61,8 +61,8 @@ def learn_nmf(
         if method == "hals":
             fit = alternate(problem, unit(spectra), tolerance=tolerance / 10, max_iterations=max_iterations)
             spectra, converged = settle(problem, tightest(problem, fit.spectra, problem.fixed)), fit.converged
-        figures = {"method": method, "iterations": int(runs.iterations[best]), "converged": converged}
-        figures["restarts"] = _agreement(runs, best)
+        figures: dict[str, Any] = {"method": method, "iterations": int(runs.iterations[best])}
+        figures |= {"converged": converged, "restarts": _agreement(runs, best)}
         order = np.argsort(study.bands.centres(spectra / study.weight))
         return study.result(problem, spectra[order], default_names(components), figures, explore=explore)
 

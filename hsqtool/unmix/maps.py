@@ -98,7 +98,8 @@ class Maps:
             free = allowed_by(codes, count)
             valid &= free.any(0) if self._solver.closed else codes != LEFT_OUT
             free = free.compress(valid, 1)
-        projected, whole = self._solver.project(pixels), valid.all()
+        with np.errstate(invalid="ignore", over="ignore"):
+            projected, whole = self._solver.project(pixels), valid.all()
         if not whole:
             projected, energy = projected.compress(valid, 1), energy[valid]
         amounts = self._solver.solve(projected, free=None if free is None or free.all() else free)

@@ -10,7 +10,7 @@ import numpy as np
 from hsqtool.cube.core import one_blas_thread
 from hsqtool.cube.errors import DataError, note
 from hsqtool.unmix import starts
-from hsqtool.unmix.als import EXACT, Fit, Problem, alternate, settle
+from hsqtool.unmix.als import EXACT, Fit, Problem, alternate, draw_back, settle
 from hsqtool.unmix.arrays import MAX_COMPONENTS, Flags, Floats, principal_axes, squares, unit
 from hsqtool.unmix.components import Component
 from hsqtool.unmix.rotation import tightest
@@ -35,6 +35,7 @@ def learn_mcr(
     start: Literal["kmeans", "simplisma"] = "kmeans",
     closure: bool = False,
     paper: bool = False,
+    tighten: bool = True,
     max_iterations: int = 2000,
     explore: bool = True,
 ) -> Unmixing:
@@ -49,7 +50,10 @@ def learn_mcr(
         Make each pixel's abundances add up to 1. That sets the spectra's scale.
     paper
         Make one plain run that stops when the misfit changes by under 0.1%. The default converges,
-        tries other starts if the fit is poor, and takes the tightest of the equally good spectra.
+        and tries other starts if the fit is poor.
+    tighten
+        After converging, choose among the equally good spectra: those with a first estimate stay
+        near it, and the others are made as tight as they can be.
     explore
         Whether to find the rotational ambiguity.
     """
@@ -67,7 +71,10 @@ def learn_mcr(
             spectra = fit.spectra
         else:
             fit = _best_fit(problem, guesses, max_iterations)
-            spectra = settle(problem, tightest(problem, fit.spectra, given))
+            spectra = fit.spectra
+            if tighten:
+                spectra = draw_back(problem, spectra, first, given & ~problem.fixed)
+                spectra = settle(problem, tightest(problem, spectra, given))
         spectra = _sorted(study, problem, spectra, given, names)
         figures = {"method": "mcr", "iterations": fit.iterations, "converged": fit.converged}
         return study.result(problem, spectra, names, figures, explore=explore)

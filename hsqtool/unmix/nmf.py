@@ -14,7 +14,7 @@ _FLOOR = 1e-100  # keeps multiplicative updates clear of denormal numbers, which
 
 
 class Runs(NamedTuple):
-    """For each start: its ``(component, band)`` spectra, sum of squared residuals and iterations."""
+    """For each start: its ``(component, band)`` spectra, unexplained share of the sum of squares, and iterations."""
 
     spectra: Floats
     misfit: Floats
@@ -30,9 +30,9 @@ def _descend(
     amounts: Floats,
     spectra: Floats,
     update: Callable[[Floats, Floats, Floats], Floats],
-    *,
     tolerance: float,
     max_iterations: int,
+    *,
     accelerate: bool,
 ) -> Runs:
     """Apply ``update(factor, gram, cross)`` to each factor in turn, until each start stops gaining."""
@@ -43,14 +43,14 @@ def _descend(
         amounts = update(amounts, ahead @ ahead.mT, _times(ahead, columns))
         gram, cross = amounts @ amounts.mT, _times(amounts, rows)
         spectra = update(ahead, gram, cross)
-        misfit = energy + (spectra * (gram @ spectra - 2 * cross)).sum((1, 2))
+        misfit = 1 + (spectra * (gram @ spectra - 2 * cross)).sum((1, 2)) / energy
         gain = runs.misfit[active] - misfit
         overshot = (gain < 0) & (push > 0)
         push = np.where(overshot, 0, np.minimum(0.3 + 0.75 * push, 1) * accelerate)
         ahead = np.maximum(spectra + push[:, None, None] * (spectra - runs.spectra[active]), _FLOOR)
         runs.spectra[active], runs.misfit[active], runs.iterations[active] = spectra, misfit, iteration
         going = (overshot | (gain > tolerance * (misfit + gain))) if iteration > 1 else np.ones(starts, bool)
-        going &= misfit > EXACT * energy
+        going &= misfit > EXACT
         if not going.any():
             break
         if not going.all():
@@ -74,9 +74,7 @@ def hals(rows: Floats, starts: Floats, *, tolerance: float = 1e-4, max_iteration
     """
     spectra = unit(starts + 1e-3 * np.abs(rows).mean())
     amounts = np.maximum(_times(np.linalg.pinv(spectra, 1e-3).mT, rows.T), 0)
-    return _descend(
-        rows, amounts, spectra, _hals_update, tolerance=tolerance, max_iterations=max_iterations, accelerate=True
-    )
+    return _descend(rows, amounts, spectra, _hals_update, tolerance, max_iterations, accelerate=True)
 
 
 def _multiplicative_update(factor: Floats, gram: Floats, cross: Floats) -> Floats:
@@ -106,8 +104,7 @@ def multiplicative(
         distance = axis_nm - rng.uniform(axis_nm.min(), axis_nm.max(), (size, count, 1))
         spectra = np.maximum(np.exp2(-np.minimum((2 * distance / GAUSSIAN_FWHM_NM) ** 2, 1000)), _FLOOR)
         amounts = rng.random((size, count, len(rows)))
-        limits = {"tolerance": tolerance, "max_iterations": max_iterations}
-        return _descend(rows, amounts, spectra, _multiplicative_update, accelerate=False, **limits)  # type: ignore[arg-type]
+        return _descend(rows, amounts, spectra, _multiplicative_update, tolerance, max_iterations, accelerate=False)
 
     batches = ordered_map(batch, range(0, starts, 10), threads=threads)
     return Runs(*map(np.concatenate, zip(*batches, strict=True)))

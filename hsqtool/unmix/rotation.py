@@ -16,6 +16,9 @@ from hsqtool.unmix.arrays import TINY, Flags, Floats, error_per_noise, row_noise
 
 NOISE_MARGIN = 4.0
 """How many standard errors a value may be on the wrong side of a constraint."""
+_LEAST_EASE = 1e-4  # of a spectrum's peak or a row's largest amount, so that exact data leave room to move
+
+Goal = Callable[[Floats, Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,12 @@ class Ambiguity:
 
 
 class _Region:
-    """The inequalities around one solution, whose spectra are scaled to peak 1 in `shapes`."""
+    """The inequalities around one solution, whose spectra are scaled to peak 1 in `shapes`.
 
-    def __init__(self, problem: Problem, spectra: Floats, *, absent_below: float, margin: float, rays: int) -> None:
+    A `strict` region eases them so little that the fit stays the same.
+    """
+
+    def __init__(self, problem: Problem, spectra: Floats, *, strict: bool, rays: int) -> None:
         count = len(spectra)
         self.peaks = np.abs(spectra / problem.weight).max(1)
         amounts, spectra = problem.amounts(spectra) * self.peaks[:, None], spectra / self.peaks[:, None]
@@ -47,12 +53,16 @@ class _Region:
         noise = row_noise(problem.rows, problem.rows - amounts.T @ spectra, count)
         self.shape_error = np.sqrt(squares(np.linalg.pinv(amounts.T) * noise))[:, None] / problem.weight
         errors = error_per_noise(spectra)[:, None] * noise
-        amounts = np.where(amounts > absent_below * errors, amounts, 0)
+        clear = np.where(amounts > 3 * errors, amounts, 0)
+        margin, row_margin = NOISE_MARGIN, np.full(len(noise), NOISE_MARGIN)
+        if strict:  # the brightest rows may not cross at all, and the rest as far as noise takes one in so many
+            place = np.argsort(np.argsort(-squares(problem.rows) / noise**2))
+            margin, row_margin = 0.5, np.sqrt(2 * np.log(np.maximum(place / 20, 1.0001)))
         directions = np.random.default_rng(0).standard_normal((rays, count))
         directions = np.vstack([np.eye(count), -np.eye(count), directions])
         on_spectra, on_amounts = [], []
         for own in range(count):
-            ease = margin * self.shape_error[own]
+            ease = margin * self.shape_error[own] + _LEAST_EASE
             limits = [(self.shapes, ease), (-self.shapes[:, problem.zero[own]], ease[problem.zero[own]])]
             for section in problem.sections if problem.unimodal[own] else []:
                 away = np.arange(len(section) - 1) - self.shapes[own, section].argmax() + 0.5
@@ -60,25 +70,31 @@ class _Region:
                 beyond = np.abs(away) > 1  # the peak may move to either neighbour
                 limits.append((slopes[:, beyond], 1.5 * ease[section[1:]][beyond]))
             on_spectra.append(_binding(own, limits, directions))
-            ease, absent = margin * errors[own], ~problem.allowed[own]
-            limits = [(amounts, ease), (-amounts[:, absent], ease[absent])]
+            ease, absent = row_margin * errors[own] + _LEAST_EASE * amounts.max(0), ~problem.allowed[own]
+            points = np.where(np.arange(count)[:, None] == own, amounts, clear)
+            limits = [(points, ease), (-points[:, absent], ease[absent])]
             if absent.any():  # together these rows say much more than each alone
-                limits.append((amounts[:, absent].sum(1)[:, None] * [1, -1], np.full(2, np.linalg.norm(ease[absent]))))
+                limits.append((points[:, absent].sum(1)[:, None] * [1, -1], np.full(2, np.linalg.norm(ease[absent]))))
             on_amounts.append(_binding(own, limits, directions))
         self.on_spectra, self.on_amounts = _stacked(on_spectra), _stacked(on_amounts)
 
-    def search(
-        self, goal: Callable[[Floats, Floats], Floats], chains: int, held: Flags, steps: int
-    ) -> Iterator[Floats]:
+    def search(self, goal: Goal, chains: int, held: Flags) -> list[Floats]:
+        """Return the path of some chains. They start from the region's centre, as a corner would trap them."""
+        count = len(held)
+        start = np.eye(count)[None]
+        centre = [start, *self._climb(start, lambda mixing, _: 0 * mixing, held, 10 + 2 * count)][-1]
+        return [start, *self._climb(centre.repeat(chains, 0), goal, held, 10 + 3 * count)]
+
+    def _climb(self, mixing: Floats, goal: Goal, held: Flags, steps: int) -> Iterator[Floats]:
         """Yield ``(chain, component, component)`` matrices ``T`` in the region as they climb.
 
         A step makes ``T`` into ``(I + E) @ T``, and ``goal(T, inv(T).T)`` is the gradient in ``E``. The
         spectra that are `held` do not move.
         """
-        count = len(held)
+        chains, count, _ = mixing.shape
         eye, own = np.eye(count), np.arange(count)
         moves = np.flatnonzero((eye == 0) & ~held[:, None])
-        mixing = dual = np.tile(eye, (chains, 1, 1))
+        dual = np.linalg.inv(mixing).mT
         stride = np.full(chains, 0.85)
         for _ in range(steps if moves.size else 0):
             by_row, row_curve, row_pull = _barrier(mixing, self.on_spectra)
@@ -148,14 +164,16 @@ def _barrier(rows: Floats, limits: Floats) -> tuple[Floats, Floats, Floats]:
 
 def tightest(problem: Problem, spectra: Floats, held: Flags) -> Floats:
     """Return the equally good spectra that span the least volume. Those that are `held` stay."""
-    region = _Region(problem, spectra, absent_below=NOISE_MARGIN, margin=0.5, rays=256)
+    if held.all() or not spectra.any(1).all():
+        return spectra
+    region = _Region(problem, spectra, strict=True, rays=256)
     area = np.abs(region.shapes).sum(1)
 
     def goal(mixing: Floats, _: Floats) -> Floats:
         areas = mixing @ area
         return areas[:, None, :] / areas[:, :, None]
 
-    found = np.concatenate([np.eye(len(spectra))[None], *region.search(goal, 1, held, 30)])
+    found = np.concatenate(region.search(goal, 1, held))
     found /= (found @ area / area)[..., None]
     best = found[np.abs(np.linalg.det(found)).argmin()] * region.peaks[:, None] / region.peaks
     if problem.total is not None:
@@ -170,7 +188,7 @@ def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
     Unlike `spectra`, neither it nor the result is weighted.
     """
     region, count = (
-        _Region(problem, spectra, absent_below=3.0, margin=NOISE_MARGIN, rays=32 * len(spectra)),
+        _Region(problem, spectra, strict=False, rays=32 * len(spectra)),
         len(spectra),
     )
     shapes = region.shapes
@@ -196,8 +214,8 @@ def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
         )
         return gradient * sign[:, None, None]
 
-    path = list(region.search(goal, len(chain), problem.fixed, 24))
-    found = np.concatenate([np.eye(count)[None], *path[:-1:6], *path[-1:]])
+    path = region.search(goal, len(chain), problem.fixed)
+    found = np.concatenate([*path[:-1:6], path[-1]])
     low, high, reached = shapes.copy(), shapes.copy(), []
     for part in np.array_split(found, min(len(found), 1 + len(found) * shapes.size // (1 << 20))):
         part = part / (part @ (shapes if problem.total is None else gauges)).max(2, keepdims=True)

@@ -110,7 +110,7 @@ def reduce_scenes(
                     if len(pool) % 8 == 0 and sum(rows.size for rows, _ in pool) > BLOCK_VALUES // len(plans):
                         pool[:] = [_best(pool, quota)]
     parts = [(code, kind, _best(pool, plans[code].quota(kind))[0]) for (code, kind), pool in sorted(pools.items())]
-    if not any(rows.any() for _, _, rows in parts):
+    if not any((rows > 0).any() for _, _, rows in parts):
         raise DataError(
             f"{scenes[0].cube.name}: no pixel has a signal and is valid in all its bands; check the mask, or drop"
             " the bands with gaps with 'hsqtool convert --bands'"

@@ -41,7 +41,8 @@ class Scene:
         alone_in: Mapping[int, Flags] | None = None,
         start_in: Mapping[int, Flags] | None = None,
     ) -> None:
-        self.cube = cube.values()
+        # Both passes treat any value that is not finite as invalid, so plain floats need no check of their own.
+        self.cube = cube if cube.dtype.kind == "f" and cube.meta.saturation_level is None else cube.values()
         self._regions: list[tuple[NDArray[np.uint8], int]] = []
         """Packed masks, each with the bits that it sets in the code of its pixels."""
         only_in, alone_in = only_in or {}, alone_in or {}
@@ -88,7 +89,7 @@ def live_bands(scenes: Sequence[Scene]) -> Flags:
     live = np.ones(scenes[0].cube.shape[2], bool)
     for scene in scenes:
         seen = np.zeros_like(live)
-        with closing(scene.cube.map_blocks(lambda _, block: ~np.isnan(block).all((0, 1)), threads=1)) as found:
+        with closing(scene.cube.map_blocks(lambda _, block: np.isfinite(block).any((0, 1)), threads=1)) as found:
             for part in found:
                 seen |= part
                 if seen.all():

@@ -90,7 +90,8 @@ class Study:
         self.bands = Bands.of(self.first, self.used)
         self.sample: Sample = reduce_scenes(scenes, self.used, size=size, seed=seed, threads=threads, progress=progress)
         rows, scale = self.sample.rows, self.sample.scale
-        self.weight, row_weight = np.ones(rows.shape[1]), np.ones(len(rows))
+        self.weight: Floats = np.ones(rows.shape[1])
+        row_weight: Floats = np.ones(len(rows))
         if photon_weights:
             self.weight = _inverse_root(np.sum([total for sums in self.sample.sums for total in sums.values()], 0))
             row_weight = _inverse_root(rows.mean(1) / scale)
