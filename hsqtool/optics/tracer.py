@@ -1,0 +1,183 @@
+"""Preparing the kernel's tables for one set of properties, and running it on a batch of photons."""
+
+import functools
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.core import event
+from numpy.typing import ArrayLike, NDArray
+
+from hsqtool.cube.errors import note
+from hsqtool.optics import _kernel as kernel
+from hsqtool.optics.materials import Array
+from hsqtool.optics.media import Media
+from hsqtool.optics.plan import Plan
+from hsqtool.optics.probe import Probe, Source, collection, lowest_cosine
+
+FAR_MM = 1e20
+_PHOTONS = kernel.photon_type(kernel.LANES)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The cells in which collisions are tallied. Each layer has its own rows, so no cell spans two.
+
+    A layer's first row starts `offset_mm` above its top. The last ring, and a layer's last row, take
+    everything beyond them. Exits are tallied too if there are `angles`.
+    """
+
+    dz_mm: float
+    dr_mm: float
+    rows: NDArray[np.intp]
+    offset_mm: Array
+    rings: int
+    angles: int = 0
+    stretched: bool = False
+    groups: int = 1
+
+    @property
+    def layer_of_row(self) -> NDArray[np.intp]:
+        """The layer that each row is in."""
+        return np.repeat(np.arange(len(self.rows)), self.rows)
+
+
+class Tracer:
+    """Traces photons through the one set of properties in `medium`.
+
+    Parameters
+    ----------
+    white
+        Absorption then only steers the roulette, and is left for the caller to apply to the paths.
+    cuts_mm
+        The depths between the slabs in which paths are recorded.
+    patience
+        The age, in steps, from which photons are thinned out by roulette.
+    lambertian
+        Fill a fibre's aperture with even radiance, as light that it would collect does.
+    stream
+        Gives other random numbers for the same seed.
+    """
+
+    def __init__(
+        self,
+        medium: Media,
+        source: Source,
+        plan: Plan,
+        *,
+        probe: Probe | None = None,
+        cells: Cells | None = None,
+        white: bool = False,
+        cuts_mm: ArrayLike = (),
+        patience: float = np.inf,
+        lambertian: bool = False,
+        stream: int = 0,
+    ) -> None:
+        self.cells, n_above = cells, medium.n_above[0]
+        medium = medium.replace(phase=np.where(medium.mus_per_mm > 0, medium.phase, -1))
+        used, phase = np.unique(medium.phase[0], return_inverse=True)
+        layers = _layer_table(medium, cells, white)
+        layers["phase"] = phase - (used[0] < 0)
+        fibres = collection(probe, source) if probe else None
+        self.tables = kernel.Tables(
+            layers,
+            medium.phase_tables[used[used >= 0]],
+            fibres.table if fibres else np.zeros((0, 0), np.float32),
+            np.concatenate([[-np.inf], cuts_mm, [np.inf]]).astype(np.float32),
+        )
+        settings = {
+            "key": np.random.SeedSequence([plan.seed, stream]).generate_state(1, np.uint64)[0],
+            "entry_ratio": n_above / medium.n[0, 0],
+            "radius": source.radius_mm,
+            "gaussian": source.kind == "gaussian",
+            "lowest_cosine": 0 if source.kind == "diffuse" else lowest_cosine(source.na or 0, n_above),
+            "lambertian": lambertian or source.kind == "diffuse",
+            "roulette_weight": plan.roulette_weight,
+            "max_steps": plan.max_steps,
+            "patience": min(patience, plan.max_steps),
+        }
+        if probe and fibres:
+            settings |= {"na": probe.na, "per_fibre_bin": 1 / fibres.bin_mm}
+        if cells:
+            settings |= {"per_dz": 1 / cells.dz_mm, "per_dr": 1 / cells.dr_mm, "last_ring": cells.rings - 1}
+            settings |= {"stretched": cells.stretched, "rows": cells.rows.sum()}
+        self.setup = np.array([tuple(settings.get(name, 0) for name in kernel.SETUP.names or ())], kernel.SETUP)
+        _compile(self)
+
+    def __call__(
+        self, numbers: range | NDArray[np.int64], *, ends: bool = False, moves: bool = False
+    ) -> kernel.Tallies:
+        """Trace these photons. `ends` and `moves` turn on the per-photon tallies of those names."""
+        if isinstance(numbers, range):
+            numbers = np.arange(numbers.start, numbers.stop, dtype=np.int64)
+        layers, fibres, cells = len(self.tables.layers), self.tables.collection.shape[1], self.cells
+        tallies = kernel.Tallies(
+            launched=np.zeros(1),
+            sums=np.zeros((2, kernel.FIRST_LAYER + layers + fibres)),
+            fibre_paths=np.zeros((fibres, layers)),
+            collisions=np.zeros(cells.groups * cells.rings * cells.rows.sum() if cells else 0),
+            exits=np.zeros((2, cells.rings, cells.angles) if cells and cells.angles else (0, 0, 0)),
+            ends=np.zeros((len(numbers) * ends, 3), np.float32),
+            moves=np.zeros((len(numbers) * moves, len(self.tables.cuts) - 1, 3), np.float32),
+            books=np.zeros((kernel.LANES, layers, 2)),
+        )
+        memory = np.zeros(_PHOTONS.itemsize + 64, np.uint8)  # vectors are quickest within one cache line
+        memory = memory[-memory.ctypes.data % 64 :][: _PHOTONS.itemsize]
+        photons, words = memory.view(_PHOTONS)[0], memory.view(np.uint32).reshape(-1, kernel.LANES)
+        waiting, groups = np.zeros(kernel.LANES + 1, np.uint64), cells.groups if cells else 1
+        kernel.trace(photons, words, self.setup[0], self.tables, tallies, numbers, groups, waiting)
+        return tallies
+
+    def path_lengths_mm(self, collisions: Array) -> Array:
+        """Turn a collision tally into the weighted distance travelled in each cell, ``(group, ring, row)``."""
+        assert self.cells
+        free_path = self.tables.layers["free_path"][self.cells.layer_of_row]
+        return collisions.reshape(self.cells.groups, self.cells.rings, -1) * free_path
+
+
+def _layer_table(medium: Media, cells: Cells | None, white: bool) -> NDArray[Any]:
+    n, mua, mus, thickness = medium.n[0], medium.mua_per_mm[0], medium.mus_per_mm[0], medium.thickness_mm[0].copy()
+    g, n_below = np.where(medium.phase[0] < 0, medium.g[0], 0), medium.n_below[0]
+    if np.isinf(thickness[-1]) and medium.clear[0, -1]:  # light that enters is transmitted, once past the grid
+        thickness[-1], n_below = cells.rows[-1] * cells.dz_mm if cells else 0, n[-1]
+    if cells:  # collisions that change nothing sample the fluence where nothing scatters
+        unsampled = (mus == 0) & (thickness > 0)
+        mus, g = np.where(unsampled, 8 / np.maximum(thickness, 1e-9), mus), np.where(unsampled, 1, g)
+    table = np.zeros(medium.layers, kernel.LAYER)
+    table["top"], table["thickness"] = np.cumsum([0, *thickness[:-1]]), np.minimum(thickness, FAR_MM**1.5)
+    table["free_path"] = 1 / np.maximum(mus if white else mua + mus, 1 / FAR_MM)
+    table["loss"] = np.minimum(mua / np.maximum(mua + mus, 1 / FAR_MM), 0.5 if white else 1)
+    table["g"], table["n"], table["clear"] = g, n, medium.clear[0]
+    table["ratio_up"], table["ratio_down"] = n / [medium.n_above[0], *n[:-1]], n / [*n[1:], n_below]
+    if cells:
+        table["first_row"], table["last_row"] = np.cumsum(cells.rows) - cells.rows, cells.rows - 1
+        table["grid_offset"] = cells.offset_mm
+    return table
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"] is kernel.trace:
+            note(self.message)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+def _compile(tracer: Tracer) -> None:
+    """Load or compile the kernel before any thread needs it."""
+    if not kernel.trace.signatures:
+        with event.install_listener("numba:compile", _Announcer(_enable_cache())):
+            tracer(range(0))
+
+
+@functools.cache
+def _enable_cache() -> str:
+    with suppress(RuntimeError):  # no folder is writable
+        kernel.trace.enable_caching()
+        return "compiling the photon kernel for this machine, which happens once"
+    return "compiling the photon kernel; set NUMBA_CACHE_DIR to a writable folder, and this happens only once"
