@@ -14,6 +14,10 @@ from hsqtool.cube.inputs import PathLike, read_text
 from hsqtool.cube.table import Row, Table, column_key, is_missing, is_number, plain_text
 
 
+def _key(name: str) -> str:
+    return column_key(name).replace("_", "")
+
+
 @dataclass(frozen=True)
 class Manifest:
     """A table's columns, found by name whatever their case and punctuation."""
@@ -27,11 +31,17 @@ class Manifest:
     def below(cls, table: Table, header: Row, folder: Path = Path()) -> "Manifest":
         """Take the rows under a header, less comments and repeats of the header."""
         names = [plain_text(cell) for cell in header.cells]
-        keys = [column_key(name) for name in names if name]
+        keys = [_key(name) for name in names if name]
         if len(set(keys)) < len(keys):
             raise table.error(header, f"two columns are named {max(keys, key=keys.count)}")
         rows = [row for row in table.rows if row.line > header.line and row.cells != header.cells]
         rows = [row for row in rows if not (row.cells[0].startswith("#") and len(row.cells) < len(names))]
+        percent = {index for index, name in enumerate(names) if "percent" in _key(name)}
+        rows = (
+            [Row(line, [c.rstrip("% ") if i in percent else c for i, c in enumerate(cells)]) for line, cells in rows]
+            if percent
+            else rows
+        )
         if not rows:
             raise DataError(f"{table.name}: has a header but no rows")
         for row in rows:
@@ -45,14 +55,14 @@ class Manifest:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.names)
+        return _key(name) in map(_key, self.names)
 
     def _index(self, name: str) -> int:
-        return [column_key(own) for own in self.names].index(column_key(name))
+        return [_key(own) for own in self.names].index(_key(name))
 
     def others(self, *known: str) -> list[str]:
         """Return the names of the columns besides `known`."""
-        return [name for name in self.names if name and column_key(name) not in map(column_key, known)]
+        return [name for name in self.names if name and _key(name) not in map(_key, known)]
 
     def text(self, name: str) -> list[str]:
         """Return a column as text; empty where the cell, or the whole column, is absent."""
@@ -75,7 +85,7 @@ class Manifest:
 
     def column(self, name: str) -> NDArray[Any]:
         """Return a column as numbers if it is numeric and not ``name``, and otherwise as text."""
-        if column_key(name) != "name" and self.is_numeric(name):
+        if _key(name) != "name" and self.is_numeric(name):
             return self.numbers(name, allow_missing=True)
         return np.array(self.text(name))
 
@@ -96,15 +106,15 @@ class Manifest:
 
 def read_manifest(path: PathLike, *, required: Sequence[str]) -> Manifest:
     """Read a table whose header, which may follow title rows, has the `required` columns."""
-    wanted, name = {column_key(column): column for column in required}, os.fspath(path)
+    wanted, name = {_key(column): column for column in required}, os.fspath(path)
 
     def matches(row: Row) -> float:
-        found = len(wanted.keys() & map(column_key, row.cells[:200]))
+        found = len(wanted.keys() & map(_key, row.cells[:200]))
         return found + (1000 if found == len(wanted) else 0)
 
     table = Table.parse(read_text(path), "standard input" if name == "-" else name, score=matches)
     header = max(table.rows[:300], key=matches, default=Row(0, []))
-    if absent := [column for key, column in wanted.items() if key not in map(column_key, header.cells)]:
+    if absent := [column for key, column in wanted.items() if key not in map(_key, header.cells)]:
         raise DataError(f"{table.name}: has no column {', '.join(absent)}; its header must name {', '.join(required)}")
     return Manifest.below(
         table, header, Path(path).parent if Path(path).is_file() and not name.startswith("/dev/") else Path()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -12,7 +13,7 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.manifest import Manifest
 from hsqtool.cube.meta import SETTINGS, Meta, nm_per_unit, wavelengths_in
-from hsqtool.cube.table import Row, Table, column_key, format_table, is_number, numeric_share, plain_text
+from hsqtool.cube.table import Row, Table, column_key, format_table, is_missing, is_number, numeric_share, plain_text
 
 MAX_TABLE_VALUES = 6_000_000
 _AXIS = re.compile(
@@ -47,7 +48,8 @@ def read(text: str, name: str) -> Cube:
 
 def _may_be_header(row: Row) -> bool:
     """Tell a header from a ``key: value`` line."""
-    return len(row.cells) > 1 and not any(cell.endswith((":", "=", "-->")) for cell in row.cells[:3])
+    keys = row.cells[: 1 if _AXIS.fullmatch(column_key(row.cells[0])) else 3]
+    return len(row.cells) > 1 and not any(cell.endswith((":", "=", "-->")) for cell in keys)
 
 
 def _tidy_header(table: Table, first: Row | None) -> Row | None:
@@ -61,7 +63,7 @@ def _tidy_header(table: Table, first: Row | None) -> Row | None:
     labelled = column_key(wide[0].cells[0]) in _NUMERIC_LABELS and not wide[0].cells[0].endswith(":")
     tidy = (
         first is None
-        or (labelled and first is wide[1])
+        or (labelled and (first is wide[1] or (width > 2 and numeric_share(wide[1]) > 0)))
         or sum(is_number(row.cells[0]) for row in wide) < len(wide) / 10
     )
     return wide[0] if tidy and not (first and len(first.cells) > width) else None
@@ -95,23 +97,38 @@ def _read_tidy(manifest: Manifest) -> Cube:
     return Cube.from_array(values, Meta(**fields, row_label=labels), name=manifest.table.name)
 
 
+def _axes(names: list[str]) -> list[int]:
+    """Return the columns that hold wavelengths; by default the first."""
+    keys = [column_key(name) for name in names]
+    return [index for index, key in enumerate(keys) if _AXIS.fullmatch(key) and key in keys[:3]] or [0]
+
+
 def _body(table: Table, header: Row | None) -> list[Row]:
     """Return the rows of numbers. Text may come before and after them, but not between."""
     rows = [row for row in table.rows if header is None or row.line > header.line]
     rows = [row for row in rows if not row.cells[0].startswith("#") and (header is None or row.cells != header.cells)]
-    skip = int(bool(header and not header.cells[0]))  # an unnamed first column is an index, or empty
+    axis = _axes(header.cells)[0] if header else 0
+    rows = [row for row in rows if len(row.cells) > axis]
     width = max(Counter(len(row.cells) for row in rows if numeric_share(row) > 0.5).most_common(1), default=(2, 0))[0]
     numeric = [
         index
         for index, row in enumerate(rows)
-        if is_number(row.cells[min(skip, len(row.cells) - 1)])
-        and (header or len(row.cells) == width or numeric_share(row) == 1)
+        if is_number(row.cells[axis])
+        and (header or len(row.cells) == width or numeric_share(row) == 1 or (len(row.cells) == 1 and row is rows[-1]))
     ]
     if not numeric:
         raise DataError(f"{table.name}: has a header but no rows of numbers")
-    for row in rows[max(0, numeric[0] - 1) : numeric[0]] + rows[numeric[-1] + 1 : numeric[-1] + 2]:
-        if re.match(r"[0-9]", row.cells[0]) and len(row.cells) == width and all(map(is_number, row.cells[1:])):
-            raise table.error(row, f"'{row.cells[0][:40]}' is not a number")
+    first, last = numeric[0], numeric[-1]
+    # A row of values with a damaged wavelength must not pass for a title or a total.
+    for index in (index for index in (first - 1, last + 1) if 0 <= index < len(rows)):
+        cell, others = rows[index].cells[axis], rows[index].cells[axis + 1 :]
+        like_data = len(rows[index].cells) == width and all(map(is_number, others))
+        if index < first:
+            damaged = header is not None or cell[:1].isdigit()
+        else:
+            damaged = is_missing(cell) or re.search(r"\d", cell) is not None
+        if like_data and damaged:
+            raise table.error(rows[index], f"'{cell[:40]}' is not a wavelength" if cell else "has no wavelength")
     return rows[numeric[0] : numeric[-1] + 1]
 
 
@@ -127,8 +144,17 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
         if len(row.cells) > len(names) or (header is None and len(row.cells) < len(names)):
             raise table.error(row, f"has {len(row.cells)} cells where the table has {len(names)} columns")
     keys = [column_key(name) for name in names]
-    axes = [index for index, key in enumerate(keys) if _AXIS.fullmatch(key) and (index < 3 or key in keys[:3])] or [0]
-    used = range(int(axes[0] > 0 and not names[0]), len(names))
+    axes = _axes(names)
+    used = [index for index in range(len(names)) if names[index] or index >= axes[0]]  # less an unnamed index
+    for index in used[:200]:
+        cells = (row.cells[index] for row in body if index < len(row.cells) and not is_missing(row.cells[index]))
+        if (
+            index != axes[0]
+            and (cell := next(cells, None))
+            and not any(re.search(r"\d", c) for c in chain([cell], cells))
+        ):
+            note(f"{table.name}: the column '{names[index][:40]}' is text, and is left out")
+            used = [other for other in used if other != index]
     columns = dict(zip(used, table.numbers(body, used).T, strict=True))
     axis = columns.pop(axes[0])
     if (gaps := np.flatnonzero(~np.isfinite(axis))).size:

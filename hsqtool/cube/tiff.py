@@ -255,13 +255,16 @@ def _in_band_order(paths: list[Path], folder: Path) -> tuple[list[Path], list[fl
 def create(path: Path, cube: Cube) -> int:
     """Write a stack of one page per band, without its values, and return where those start."""
     rows, columns, bands = cube.shape
+    description: dict[str, Any] = {"shape": [bands, rows, columns], "axes": "CYX"}
+    description[tiff_meta.OWN_KEY] = json.dumps({"hsqtool_format": FORMAT} | cube.meta.to_json())
     placed = tifffile.imwrite(
         path,
         shape=(bands, rows, columns),
         dtype=cube.dtype,
         photometric="minisblack",
         bigtiff=math.prod(cube.shape) * cube.dtype.itemsize > 2**32 - 2**26,
-        metadata={"axes": "CYX", tiff_meta.OWN_KEY: json.dumps({"hsqtool_format": FORMAT} | cube.meta.to_json())},
+        description=json.dumps(description),
+        metadata=None,  # when tifffile writes the description itself, it drops an axis of one column
         returnoffset=True,
     )
     assert placed is not None

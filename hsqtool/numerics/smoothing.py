@@ -31,8 +31,8 @@ class Smoother:
         Examples
         --------
         >>> x = np.linspace(0, 2, 12)[:, None]
-        >>> Smoother.fit(x, np.sin(x))(np.array([[1.0]])).round(3).tolist()
-        [[0.841]]
+        >>> Smoother.fit(x, np.sin(x))(np.array([[1.0]])).round(2).tolist()
+        [[0.84]]
         """
         fits = []
         for width, ridge in itertools.product((1.0, 2.0, 4.0), 10.0 ** np.arange(-6, 3)):

@@ -162,13 +162,18 @@ def fluorescence(
         cube = raw.values().derive(np.subtract, scan_dark)
     else:
         scan_dark, light = _fit(raw, dark, flat, flat_dark, "flat")
-        level = light.counts.derive(
-            lambda counts, darkness: above_dark(counts, darkness, floor=light.floor), light.dark
-        )
         cube = light.dividing(raw, scan_dark)
+        # The scale is the mean over the flat's own spectra, however often the scan pairs with each.
+        own = (
+            _fit(flat, dark if flat_dark is None else flat_dark, flat, None, "flat")[1]
+            if light.counts.meta.row_label
+            else light
+        )
+        level = own.counts.derive(lambda counts, darkness: above_dark(counts, darkness, floor=own.floor), own.dark)
         for key in SETTINGS:
-            if key in level.meta.row_label and (value := setting_of(level, key)) is not None:
-                level, cube = scaled(level, value.mean() / value), scaled(cube, value / value.mean())
+            if key in level.meta.row_label:
+                level = scaled(level, (mean := level.meta.row_label[key].mean()) / level.meta.setting(key))
+                cube = scaled(cube, light.counts.meta.setting(key) / mean)
         extra["flat_scale"], _ = band_means(level, threads=threads)
         cube = scaled(cube, extra["flat_scale"])
     cube = normalised(cube.with_meta(quantity="fluorescence", units=raw.meta.units or "counts"))

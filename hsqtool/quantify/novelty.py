@@ -61,5 +61,5 @@ class Novelty:
             spectra = reflectance[:, novel]
             crude = self.crude_uM * _crude(encoded.signal[novel], spectra, int(self.peak))
             lit = (spectra[int(self.peak)] > 0.02) & (spectra.max(0) < 1.2)
-            crude[~(lit & (glow[novel] <= max_novelty) & (np.abs(crude) < self.blank_uM))] = np.nan
+            crude[~(lit & (glow[novel] <= 0.75 * max_novelty) & (np.abs(crude) < self.blank_uM))] = np.nan
             result[:2, novel] = crude, np.abs(crude) + self.blank_uM / 4

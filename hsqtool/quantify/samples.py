@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError
-from hsqtool.numerics.smoothing import Smoother
-from hsqtool.optics.materials import haemoglobin_mua, melanin_mua
 from hsqtool.quantify.study import Study
-from hsqtool.quantify.surrogate import Array, fit_surrogate
+from hsqtool.quantify.surrogate import Array
+from hsqtool.quantify.virtual import VirtualPhantoms, slow_waves
 
 PHOTOPRODUCT_NM = 675.0
-_REAL_SHARE, _FAINT_SHARE, _TISSUE_SHARE, _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.2, 0.25, 0.1, 0.25
+_REAL_SHARE, _TISSUE_SHARE, _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.25, 0.1, 0.25
 _LEAST_NOISE = 5e-4
 
 
@@ -67,7 +66,7 @@ class Sampler:
             )
         self._controls = study.pixels[0][~dosed[study.pixels[2]]]
         self._fit_noise()
-        self.misfit: float | None = None
+        self.virtual: VirtualPhantoms | None = None
         if adding.virtual_phantoms:
             self._fit_surrogate()
 
@@ -82,28 +81,25 @@ class Sampler:
         self._bounce_shot = np.median(bounce_variance / bounce, axis=0).clip(_LEAST_NOISE**2)
 
     def _fit_surrogate(self) -> None:
-        phantoms = self.study.phantoms
-        known = [index for index, phantom in enumerate(phantoms) if phantom.recipe is not None]
-        use_recipes = 2 * len(known) > np.count_nonzero(self.study.concentration_uM)
-        used = self.study.only(known if use_recipes else np.flatnonzero(self.study.concentration_uM).tolist())
-        recipes = np.array([phantom.recipe for phantom in used.phantoms]) if use_recipes else None
-        if recipes is not None:
+        """Fit with the listed recipes; or with estimated ones, if those are too few or leave much unexplained."""
+        phantoms, fits = self.study.phantoms, []
+        dosed = self.study.only(np.flatnonzero(self.study.concentration_uM).tolist())
+        listed = self.study.only([index for index, phantom in enumerate(phantoms) if phantom.recipe is not None])
+        if 2 * len(listed.phantoms) > len(dosed.phantoms):
+            recipes = np.array([phantom.recipe for phantom in listed.phantoms])
             recipes = recipes[:, np.ptp(recipes, axis=0) > 0]
-        self._surrogate, self._amounts = fit_surrogate(
-            self.wavelength_nm, used.fluorescence, used.reflectance, used.concentration_uM, recipes, floor=self.floor
-        )
-        self._unit_uM = used.concentration_uM.mean()
-        glow, bounce = self._surrogate.predict(self._amounts)
-        residuals = (used.fluorescence - glow) / (np.abs(glow) + self.floor), np.log(used.reflectance / bounce)
-        self._shift = 0.1 - np.minimum(self._amounts.min(0), 0)
-        self._residuals = [Smoother.fit(np.log(self._amounts + self._shift), values) for values in residuals]
-        self.misfit = float(np.sqrt(np.mean(self._residuals[1].leftover ** 2)))
+            if len(recipes) > recipes.shape[1] + 2:
+                fits.append(VirtualPhantoms.fit(listed, recipes, self.floor))
+        if not fits or fits[0].misfit > 0.02:
+            fits.append(VirtualPhantoms.fit(dosed, None, self.floor))
+        self.virtual = min(fits, key=lambda fit: fit.misfit)
 
     def draw(self, count: int, rng: np.random.Generator) -> Samples:
         """Return `count` samples."""
-        real = round(count * _REAL_SHARE) if self.adding.virtual_phantoms else count
-        parts = [self._real(real, rng), *([self._virtual(count - real, rng)] if count > real else [])]
-        samples = Samples.join(parts)
+        real = round(count * _REAL_SHARE) if self.virtual else count
+        samples = self._real(real, rng)
+        if self.virtual:
+            samples = Samples.join([samples, self._virtual(self.virtual, count - real, rng)])
         drift = rng.normal(1, self.adding.reflectance_drift, (count, 1))
         np.multiply(samples.reflectance, drift, out=samples.reflectance)
         return self._with_tissue_light(samples, rng)
@@ -127,77 +123,13 @@ class Sampler:
         glow, bounce = self._noisy(samples.fluorescence, samples.reflectance, rng.random(count), rng)
         return replace(samples, fluorescence=glow, reflectance=bounce)
 
-    def _recipes(self, stray: NDArray[np.bool_], rng: np.random.Generator) -> Array:
-        """Blend the media of three phantoms and move a little, or far if `stray`; then draw a concentration."""
-        known, count = self._amounts, len(stray)
-        shift = self._shift - 0.08
-        blend = np.einsum(
-            "sp,spt->st",
-            rng.dirichlet([0.5] * 3, count),
-            np.log(known + shift)[rng.integers(len(known), size=(count, 3))],
-        )
-        blend += np.where(stray[:, None], rng.normal(0, 0.6, blend.shape), rng.uniform(-0.15, 0.15, blend.shape))
-        amounts = np.maximum(np.exp(blend) - shift, np.minimum(known.min(0), 0))
-        least, most = known[known[:, -1] > 0, -1].min(), known[:, -1].max()
-        faint = least * rng.uniform(-0.3, 1.2, count).clip(0)
-        amounts[:, 0] = 1
-        amounts[:, -1] = np.where(
-            rng.random(count) < _FAINT_SHARE, faint, least * (1.3 * most / least) ** rng.random(count)
-        )
-        return amounts
-
-    def _virtual(self, count: int, rng: np.random.Generator) -> Samples:
-        """Return the surrogate's spectra plus its residuals: their smooth part, and scatter like the phantoms'."""
-        model, kind = self._surrogate, rng.random(count) if self.adding.tissue else np.ones(count)
+    def _virtual(self, virtual: VirtualPhantoms, count: int, rng: np.random.Generator) -> Samples:
+        kind = rng.random(count) if self.adding.tissue else np.ones(count)
         tissue, stray = kind < _TISSUE_SHARE, kind < _TISSUE_SHARE + _STRAY_SHARE
-        amounts = self._recipes(stray, rng)
-        inside = np.log(amounts.clip(self._amounts.min(0), self._amounts.max(0)) + self._shift)
-        other, size = rng.integers(len(self._amounts), size=count), rng.normal(size=(count, 1))
-        residuals = [smooth(inside) + size * smooth.leftover[other] for smooth in self._residuals]
-        scattering = amounts @ model.scattering[:, None]
-        per_scattering = amounts / scattering
-        excited, ratio = per_scattering @ model.excitation[:, None], per_scattering @ model.absorption
-        ratio[tissue], excited[tissue] = self._as_tissue(per_scattering[tissue], rng)
-        unit, bounce = model.spectra(np.ones(1), excited, ratio, scattering)
-        glow = unit * (amounts @ model.emission)
-        glow += residuals[0] * (np.abs(glow) + self.floor)
-        bounce *= np.exp(residuals[1] + tissue[:, None] * self._smooth(count, 0.03, rng))
-        bounce += tissue[:, None] * rng.uniform(-0.1, 0.1, (count, 1)).clip(0)  # a wet surface shines
-        level = np.where(rng.random(count) < _OTHER_NOISE_SHARE, np.exp(rng.uniform(np.log(0.25), np.log(6), count)), 1)
-        signal = unit[:, self.peak] * amounts[:, -1] * model.emission[-1, self.peak]
-        return Samples(
-            *self._noisy(glow, bounce, level, rng), amounts[:, -1] * self._unit_uM, signal, ~stray & (level == 1)
-        )
-
-    def _as_tissue(self, per_scattering: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return absorption over scattering, in the bands and at excitation, with blood less saturated, some melanin,
-        other water content and another slope of scattering."""
-        model, count = self._surrogate, len(per_scattering)
-        axis = self.wavelength_nm.clip(300, 1000)
-        reduced = haemoglobin_mua(axis, saturation=0) / haemoglobin_mua(axis, saturation=1)
-        water = per_scattering[:, :1] * model.absorption[0] * rng.uniform(0.5, 1.2, (count, 1))
-        blood = (
-            per_scattering[:, 1:-1]
-            @ model.absorption[1:-1]
-            * (1 + rng.uniform(-0.2, 0.7, (count, 1)).clip(0) * (reduced - 1))
-        )
-        excited = per_scattering @ model.excitation[:, None]
-        pigment = np.abs(blood).max(1, keepdims=True) * np.where(
-            rng.random((count, 1)) < 0.5, 0, 10 ** rng.uniform(-3, -0.7, (count, 1))
-        )
-        ratio = (
-            water
-            + blood
-            + per_scattering[:, -1:] * model.absorption[-1]
-            + pigment * melanin_mua(axis) / melanin_mua(axis[0])
-        )
-        return ratio * (axis / axis[0]) ** rng.normal(0, 0.5, (count, 1)), excited + pigment
-
-    def _smooth(self, count: int, size: float, rng: np.random.Generator) -> Array:
-        """Return random slow waves over the bands."""
-        phase = np.pi * (self.wavelength_nm - self.wavelength_nm[0]) / np.ptp(self.wavelength_nm)
-        orders = np.arange(8)[:, None]
-        return rng.normal(0, size, (count, 8)) @ (np.cos(orders * phase) / (1 + orders))
+        glow, bounce, truth, own = virtual.draw(tissue, stray, rng)
+        level = np.exp(rng.uniform(np.log(0.25), np.log(6), count))
+        level[rng.random(count) >= _OTHER_NOISE_SHARE] = 1
+        return Samples(*self._noisy(glow, bounce, level, rng), truth, own[:, self.peak], ~stray & (level == 1))
 
     def _noisy(self, glow: Any, bounce: Any, level: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         noise = rng.standard_normal((2, *glow.shape), np.float32) * level[:, None]
@@ -224,7 +156,7 @@ class Sampler:
         glow += band(uniform(450, 560), uniform(15, 50), uniform(25, 90)) * uniform(-1, 1).clip(0)
         glow += band(uniform(550, 630), uniform(35, 70), uniform(45, 90)) * uniform(-0.6, 0.6).clip(0)
         escape = samples.reflectance.clip(1e-3) ** uniform(0, 1)
-        glow *= escape * np.exp(self._smooth(count, 0.15, rng))
+        glow *= escape * np.exp(slow_waves(axis, count, 0.15, rng))
         glow /= 1 + np.exp(((uniform(300, 500) - axis) / uniform(2, 8)).clip(-50, 50))
         glow /= np.maximum(glow.max(1, keepdims=True), 0.05)
         glow *= self.typical_signal * 10 ** uniform(-1.7, 0.8) * (uniform(0, 1) < 0.6)

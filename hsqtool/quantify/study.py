@@ -70,7 +70,7 @@ class Study:
     @cached_property
     def concentration_uM(self) -> NDArray[np.float64]:
         """One per phantom."""
-        return np.array([phantom.concentration_uM for phantom in self.phantoms])
+        return np.array([phantom.concentration_uM for phantom in self.phantoms], float)
 
     @cached_property
     def fluorescence(self) -> NDArray[np.float64]:

@@ -32,6 +32,7 @@ from hsqtool.quantify.study import Study
 MAX_BANDS = 512
 NETWORKS: tuple[Network, Network] = ("full", "compact")
 _EPOCH_SAMPLES, _POOL_VALUES, _DRAWN_AT_ONCE = 25_600, 12_400_000, 10_000
+_COMPACT_STEPS = 600
 _SEEDING = threading.Lock()
 
 
@@ -68,7 +69,7 @@ class _FoldRun:
             self.fits[name] = Fit(
                 network,
                 epochs=options.epochs,
-                steps=(steps, 600)[index],
+                steps=(steps, _COMPACT_STEPS)[index],
                 batch_size=(options.batch_size, 512)[index],
                 rate=(3e-3, 6e-3)[index] / (3 if start else 1),
                 seed=(*self.seed, index),
@@ -156,7 +157,7 @@ class _FoldRun:
         plain, brighter = (predictor.pixels(glow.T, bounce.T * gain, max_novelty=np.inf)[:, 0] for gain in (1, 1.01))
         details["scores"] = {
             "validation_mae_uM": errors,
-            "surrogate_misfit": self.sampler.misfit,
+            "surrogate_misfit": self.sampler.virtual and self.sampler.virtual.misfit,
             "change_per_percent_reflectance": float(np.abs(brighter - plain).sum() / np.abs(plain).sum()),
         }
         return model

@@ -1,0 +1,81 @@
+import itertools
+
+import h5py
+import numpy as np
+import pytest
+
+from hsqtool.cube import hdf5
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.reader import open_cube
+
+DATA = np.arange(6 * 5 * 4, dtype="f4").reshape(6, 5, 4)
+
+
+def save(userblock_size=None, **datasets):
+    with h5py.File("x.h5", "w", userblock_size=userblock_size) as file:
+        for name, value in datasets.items():
+            file.create_dataset(name, **value) if isinstance(value, dict) else file.__setitem__(name, value)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("storage", [{}, {"chunks": (2, 3, 2), "compression": "gzip"}, {"dtype": ">f8"}])
+def test_any_order_and_storage(order, storage, monkeypatch):
+    monkeypatch.setattr(hdf5, "_TILE_BYTES", 100)
+    save(**{"scan/cube": {"data": DATA.transpose(order), **storage}})
+    cube = open_cube("x.h5", axes=",".join(("row", "column", "band")[axis] for axis in order))
+    np.testing.assert_array_equal(cube.read(), DATA)
+    np.testing.assert_array_equal(cube.read(3, 5), DATA[3:5])
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_band_chunks(compression):
+    save(data={"data": DATA, "chunks": (6, 5, 1), "compression": compression})
+    np.testing.assert_array_equal(open_cube("x.h5").read(1, 4), DATA[1:4])
+
+
+def test_wavelengths_show_which_axis_is_the_bands():
+    save(cube=DATA.transpose(2, 0, 1), Wavelength=[0.4, 0.5, 0.6, 0.7])
+    cube = open_cube("x.h5")
+    np.testing.assert_array_equal(cube.read(), DATA)
+    np.testing.assert_allclose(cube.meta.wavelength_nm, [400, 500, 600, 700])
+
+
+def test_a_matlab_user_block():
+    save(userblock_size=512, cube=DATA)
+    with open("x.h5", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    np.testing.assert_array_equal(open_cube("x.h5").read(), DATA)
+
+
+def test_frames():
+    save(data=np.stack([DATA, 2 * DATA]))
+    np.testing.assert_array_equal(open_cube("x.h5", axes="fyxb", frame=1).read(), 2 * DATA)
+    with pytest.raises(DataError, match="2 frames"):
+        open_cube("x.h5", axes="fyxb")
+
+
+@pytest.mark.parametrize(
+    ("datasets", "options", "message"),
+    [
+        ({"a": DATA, "b": DATA}, {}, "--dataset.*/a.*/b"),
+        ({"a": DATA}, {"dataset": "c"}, "no numeric dataset c"),
+        ({"a": DATA}, {"axes": "row,row,band"}, "each of its 3 axes once"),
+        ({"a": DATA[:4, :4], "wavelength": [400, 500, 600, 700]}, {}, "could be the bands"),
+        ({"data": h5py.ExternalLink("other.h5", "data")}, {}, "another file"),
+        ({"data": {"shape": (2, 2, 2), "dtype": "u1", "external": [("other.bin", 0, 8)]}}, {}, "another file"),
+        ({"data": {"shape": (10**6, 10**5, 31), "dtype": "f4", "chunks": True}}, {}, "limits"),
+        ({"data": np.zeros((0, 2, 2))}, {}, "empty"),
+    ],
+)
+def test_refusals(datasets, options, message):
+    save(**datasets)
+    with pytest.raises(DataError, match=f"^x.h5: .*{message}"):
+        open_cube("x.h5", **options)
+
+
+def test_a_later_format_is_refused():
+    save(data=DATA)
+    with h5py.File("x.h5", "a") as file:
+        file.attrs["hsqtool_format"] = 2
+    with pytest.raises(DataError, match="upgrade"):
+        open_cube("x.h5")

@@ -1,0 +1,102 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from support import PUBLIC_DATA, needs_public_data
+
+from hsqtool.cube import tiff
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.reader import open_cube, open_frames
+
+STACK = np.arange(5 * 40 * 35, dtype="u2").reshape(5, 40, 35)
+CUBE = STACK.transpose(1, 2, 0)
+NM = [500, 510, 520, 530, 540]
+
+
+@pytest.mark.parametrize(
+    "coding", [{}, {"byteorder": ">"}, {"compression": "lzw", "rowsperstrip": 7}, {"tile": (16, 16)}]
+)
+@pytest.mark.parametrize("planar", [None, "separate", "contig"])
+def test_storage(coding, planar, monkeypatch):
+    monkeypatch.setattr(tiff, "_TILE_BYTES", 1500)
+    tifffile.imwrite(
+        "x.tif", CUBE if planar == "contig" else STACK, photometric="minisblack", planarconfig=planar, **coding
+    )
+    np.testing.assert_array_equal(open_cube("x.tif").read(), CUBE)
+    np.testing.assert_array_equal(open_cube("x.tif").read(15, 33), CUBE[15:33])
+
+
+def test_a_stack_written_page_by_page():
+    for plane in STACK:
+        tifffile.imwrite("x.tif", plane, append=True)
+    np.testing.assert_array_equal(open_cube("x.tif").read(), CUBE)
+
+
+def test_a_row_column_band_array_saved_as_pages():
+    tifffile.imwrite("x.tif", CUBE)
+    np.testing.assert_array_equal(open_cube("x.tif", axes="row,column,band").read(), CUBE)
+
+
+def test_ome():
+    channels = {"EmissionWavelength": NM, "EmissionWavelengthUnit": ["nm"] * 5}
+    metadata = {"axes": "CYX", "Channel": channels, "Plane": {"ExposureTime": [0.2] * 5}}
+    tifffile.imwrite("x.ome.tif", STACK, metadata=metadata)
+    cube = open_cube("x.ome.tif")
+    np.testing.assert_array_equal(cube.read(), CUBE)
+    assert (cube.meta.wavelength_nm.tolist(), cube.meta.exposure_ms.tolist()) == (NM, [200] * 5)
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+def test_imagej(truncate):
+    tifffile.imwrite("x.tif", STACK, imagej=True, truncate=truncate, metadata={"Labels": [f"{nm} nm" for nm in NM]})
+    cube = open_cube("x.tif")
+    np.testing.assert_array_equal(cube.read(), CUBE)
+    assert cube.meta.wavelength_nm.tolist() == NM
+
+
+@pytest.mark.parametrize("axes", ["TCYX", "CTYX"])
+def test_frames(axes):
+    tifffile.imwrite("x.ome.tif", np.stack([STACK, STACK + 1], axes.index("T")), metadata={"axes": axes})
+    np.testing.assert_array_equal([frame.read() for frame in open_frames("x.ome.tif")], [CUBE, CUBE + 1])
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"metadata": None, "compression": "zlib"}])
+def test_a_cut_file_is_refused(options):
+    tifffile.imwrite("x.tif", STACK, **options)
+    os.truncate("x.tif", os.path.getsize("x.tif") // 2)
+    with pytest.raises(DataError, match="cut short"):
+        open_cube("x.tif").read()
+
+
+@pytest.mark.parametrize(
+    ("names", "wavelengths"),
+    [
+        (["b8", "b9", "b10", "b11", "b12"], None),
+        (["img1000", "img1001", "img1002", "img1003", "img1004"], None),
+        (["405nm_980", "405nm_990", "405nm_1000", "405nm_1010", "405nm_1020"], [980, 990, 1000, 1010, 1020]),
+        (["5_500nm", "4_501nm", "3_502.5nm", "2_503NM", "1_504nm"], [500, 501, 502.5, 503, 504]),
+    ],
+)
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_folders(names, wavelengths, compression):
+    Path("scan").mkdir()
+    Path("scan/notes.txt").write_text("not an image")
+    for name, plane in zip(names, STACK, strict=True):
+        tifffile.imwrite(f"scan/{name}.TIF", plane, compression=compression)
+    cube = open_cube("scan")
+    np.testing.assert_array_equal(cube.read(), CUBE)
+    np.testing.assert_equal(cube.meta.wavelength_nm, wavelengths)
+    tifffile.imwrite("scan/dark.tif", STACK[0])
+    with pytest.raises(DataError, match="not one numbered series"):
+        open_cube("scan")
+
+
+@needs_public_data
+def test_zeiss_and_gdal():
+    path = PUBLIC_DATA / "lambda-5dye-lsm/spectral golgi.lsm"
+    cube = open_cube(path)
+    np.testing.assert_array_equal(cube.read(), tifffile.imread(path).transpose(1, 2, 0))
+    assert cube.meta.wavelength_nm[[0, -1]].round().tolist() == [423, 693]
+    assert open_cube(PUBLIC_DATA / "raw-dark-white-core/CORE_XYZ.tif").meta.wavelength_nm[0] == 560.84

@@ -1,0 +1,249 @@
+"""Networks on phantoms from diffusion theory, which shares no formula with the model that training fits."""
+
+import itertools
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from diffusion import autofluorescence, spectra
+from support import BANDS, load_h5, refused, shell
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.meta import Meta
+from hsqtool.cube.model import read_model, write_model
+from hsqtool.cube.writer import write_cube
+from hsqtool.quantify import splits, training
+from hsqtool.quantify.dualband_fit import fit_dualband
+from hsqtool.quantify.predict import Predictor
+from hsqtool.quantify.samples import Augmentation, Sampler
+from hsqtool.quantify.study import Phantom, Study, read_study
+from hsqtool.quantify.training import NetworkOptions, train_network
+
+ARRAY = list(itertools.product((0.25, 0.5, 1, 2), (0.5, 1), (1, 2, 4, 8, 16)))
+FIRST_DAY = {"exposure_ms": [200.0], "irradiance_mw_per_cm2": [10.0]}
+CONDITIONS = {"units": "counts/ms/(mW/cm2)", "integer": False, "divided_by": FIRST_DAY}
+
+
+def measure(glow, bounce, rng):
+    """Add the shot noise of about 100,000 electrons; fluorescence is per ms and mW/cm2."""
+    glow, bounce = (
+        x + rng.normal(size=x.shape) * np.sqrt((x + 1e-3) / full) for x, full in ((glow, 1e5), (bounce, 4e5))
+    )
+    return np.float32(3 * glow), np.float32(bounce)
+
+
+def study_of(recipes=ARRAY, bands=slice(None)):
+    rng = np.random.default_rng(0)
+    phantoms = [
+        Phantom(
+            f"p{index}",
+            dose,
+            *(x[:, bands] for x in measure(*spectra(lipid, blood, np.full(200, dose)), rng)),
+            (lipid, blood),
+        )
+        for index, (lipid, blood, dose) in enumerate(recipes)
+    ]
+    return Study(phantoms, BANDS[bands], CONDITIONS, recipe_names=("lipid", "blood"))
+
+
+def unseen(rng, low=1.0, high=16.0, count=3000):
+    dose = np.geomspace(low, high, count) if low else np.linspace(0, high, count)
+    return dose, *spectra(2 ** rng.uniform(-2, 1, count), rng.uniform(0.5, 1, count), dose)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return train_network(study_of(), NetworkOptions(epochs=8))
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    monkeypatch.setattr(training, "_EPOCH_SAMPLES", 1024)
+    monkeypatch.setattr(training, "_COMPACT_STEPS", 30)
+
+
+@pytest.mark.parametrize("network", ["compact", "full"])
+def test_between_the_phantoms_down_to_zero_and_under_autofluorescence(trained, network, rng):
+    predict = Predictor.from_file(trained[0], network).pixels
+    dose, glow, bounce = unseen(rng)
+    result = predict(*measure(glow, bounce, rng))
+    error = np.abs(result[:, 0] - dose)
+    assert error.mean() < 0.2
+    assert 0.58 < np.mean(error < result[:, 1]) < 0.8
+    photoproduct = 0.3 * glow.max(1, keepdims=True) * np.exp(-0.5 * ((BANDS - 675) / 11) ** 2)
+    assert (
+        np.abs(predict(*measure(glow + 4 * autofluorescence(bounce) + photoproduct, bounce, rng))[:, 0] - dose).mean()
+        < 0.3
+    )
+    dose, glow, bounce = unseen(rng, 0, 0.6)
+    assert np.abs(predict(*measure(glow + autofluorescence(bounce), bounce, rng))[:, 0] - dose).mean() < 0.1
+
+
+def test_what_is_nan(trained, rng):
+    predict, (_, glow, bounce) = Predictor.from_file(trained[0]).pixels, unseen(rng, 3, 16, 200)
+    glow, bounce = measure(glow, bounce, rng)
+    dyed = np.float32(bounce * (1 - 0.8 * np.exp(-0.5 * ((BANDS - 500) / 10) ** 2)))
+    gap = np.where(BANDS == 500, np.float32(np.nan), glow)
+    for pair in (
+        (glow + np.float32(20 * (BANDS == 550)), bounce),
+        (bounce, glow),
+        (glow * 1e3, bounce),
+        (glow, 100 * bounce),
+        (glow, dyed),
+        (gap, bounce),
+        (0 * glow, 0 * bounce),
+    ):
+        assert np.isnan(predict(*pair)[:, :2]).all()
+    assert (predict(glow, dyed)[:, 2] > 1).all()
+    assert np.abs(predict(measure(0.3 * autofluorescence(bounce), bounce, rng)[0], dyed)[:, 0]).max() < 0.3
+
+
+def test_the_report_compares_methods_on_unseen_phantoms(trained):
+    model, report = trained
+    assert sorted(itertools.chain(*report["split"].values())) == sorted(f"p{index}" for index in range(40))
+    for method in ("compact", "full", "dualband"):
+        assert [row["name"] for row in report["test"][method]["phantoms"]] == report["split"]["test"]
+    assert report["test"]["compact"]["mae_uM"] < report["test"]["dualband"]["mae_uM"] / 3
+    assert model.details["network"] == "compact"
+
+
+def test_a_second_day_at_twice_the_exposure_and_less_power(trained, rng):
+    write_model(trained[0], "net.h5")
+    write_model(fit_dualband(study_of()).to_file(), "dualband.h5")
+    glow, bounce = measure(*spectra(0.7, 0.7, np.full((8, 8), 5.0)), rng)
+    for name, values in {"day1": 100 + glow * 200 * 10, "day2": 100 + glow * 400 * 7}.items():
+        write_cube(Cube.from_array(values.round().astype("u2"), Meta(wavelength_nm=BANDS)), f"{name}.h5")
+    write_cube(Cube.from_array(bounce, Meta(wavelength_nm=BANDS, quantity="reflectance")), "r.h5")
+    for command in ("predict --model net.h5", "correct-dualband --model dualband.h5"):
+        means = []
+        for day in (
+            "day1.h5 --exposure-ms 200 --irradiance-mw-per-cm2 10",
+            "day2.h5 --exposure-ms 400 --irradiance-mw-per-cm2 7",
+        ):
+            shell(f"hsqtool calibrate {day} --dark 100 | hsqtool {command} --reflectance r.h5 -o c.h5")
+            means.append(load_h5("c.h5")[..., 0].mean())
+        assert means[1] == pytest.approx(means[0], rel=0.005)
+        assert means[1] == pytest.approx(5, rel=0.05 if "net" in command else 0.25)
+    shell("hsqtool calibrate day2.h5 --dark 100 --exposure-ms 400 -o f.h5")
+    assert "irradiance_mw_per_cm2 is known for net.h5 but not" in refused(
+        "hsqtool predict f.h5 --reflectance r.h5 --model net.h5 -o c.h5"
+    )
+    assert "swapped" in refused("hsqtool predict r.h5 --reflectance f.h5 --model net.h5 -o c.h5")
+    assert "calibrate" in refused("hsqtool predict day2.h5 --reflectance r.h5 --model net.h5 -o c.h5")
+
+
+def test_predict_needs_no_torch_and_says_what_ran(trained, rng):
+    write_model(trained[0], "net.h5")
+    glow, bounce = measure(*spectra(0.7, 0.7, np.full((300, 200), 5.0)), rng)
+    settings = {key: value * 31 for key, value in FIRST_DAY.items()}
+    write_cube(Cube.from_array(glow[..., ::-1] * 2000, Meta(wavelength_nm=BANDS[::-1], **settings)), "f.hdr")
+    write_cube(Cube.from_array(bounce), "r.tif")
+    probe = "import sys, hsqtool.cli\ntry: hsqtool.cli.main()\nfinally: print(*sys.modules)"
+    line = "predict f.hdr --reflectance r.tif --model net.h5"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", probe, *line.split(), "-o", "a.h5", "--threads", "1"], text=True
+    )
+    assert not {"torch", "scipy", "numba"} & set(loaded.split())
+    shell(f"hsqtool {line} --threads 3 -o b.h5 && hsqtool {line} --network full -o c.h5")
+    np.testing.assert_array_equal(load_h5("a.h5"), load_h5("b.h5"))
+    assert (load_h5("a.h5", "extra/network"), load_h5("c.h5", "extra/network")) == (b"compact", b"full")
+    assert [load_h5(name)[..., 0].mean() for name in ("a.h5", "c.h5")] == pytest.approx([5, 5], rel=0.05)
+
+
+def test_training_without_recipes(rng):
+    study = study_of()
+    study = replace(study, phantoms=[replace(phantom, recipe=None) for phantom in study.phantoms])
+    predict, (dose, glow, bounce) = (
+        Predictor.from_file(train_network(study, NetworkOptions(epochs=4))[0]).pixels,
+        unseen(rng),
+    )
+    assert np.abs(predict(*measure(glow, bounce, rng))[:, 0] - dose).mean() < 0.25
+
+
+def test_lamp_drift_among_the_phantoms_is_trained_for(rng):
+    steady = study_of()
+    drifting = replace(
+        steady,
+        phantoms=[replace(p, reflectance=p.reflectance * np.float32(rng.normal(1, 0.01))) for p in steady.phantoms],
+    )
+    assert Sampler(steady, Augmentation()).virtual.misfit < 0.002
+    assert 0.007 < Sampler(drifting, Augmentation()).virtual.misfit < 0.015
+
+
+@pytest.mark.parametrize(("leave_out", "count"), [("phantom", 40), ("medium", 8), ("concentration", 5)])
+def test_folds_never_share_a_phantom(leave_out, count):
+    folds = splits.cross_validation_folds(study_of(), leave_out, 0)
+    assert len(folds) == count
+    assert sorted(index for fold in folds for index in fold.test) == list(range(40))
+    assert all(sorted(fold.training + fold.validation + fold.test) == list(range(40)) for fold in folds)
+
+
+def same_weights(first, second):
+    return all(np.array_equal(value, second.arrays[key]) for key, value in first.arrays.items())
+
+
+def test_test_phantoms_have_no_effect_on_the_model(quickly):
+    study, options = study_of(), NetworkOptions(epochs=2)
+    test = splits.main_fold(study, 0).test
+    spoilt = [replace(p, fluorescence=2 * p.fluorescence) if i in test else p for i, p in enumerate(study.phantoms)]
+    assert same_weights(train_network(study, options)[0], train_network(replace(study, phantoms=spoilt), options)[0])
+
+
+def test_resuming_and_threads_give_the_same_result(quickly):
+    study, options = (
+        study_of(ARRAY[:5] + ARRAY[15:20] + ARRAY[30:35], slice(1, None, 3)),
+        NetworkOptions(epochs=2, leave_out="medium"),
+    )
+    model, report = train_network(study, options, threads=1)
+    assert len(report["cross_validation"]["folds"]) == 3
+    seen = []
+    for stop_after in (2, 6, 10):
+
+        def interrupt(done, total, stop_after=stop_after):
+            seen.append(done)
+            if done >= stop_after:
+                raise KeyboardInterrupt
+
+        seen.clear()
+        with pytest.raises(KeyboardInterrupt):
+            train_network(study, options, checkpoint=Path("m.resume"), threads=2, progress=interrupt)
+        assert seen[0] > stop_after - 4
+    resumed, again = train_network(study, options, checkpoint=Path("m.resume"), threads=2)
+    assert same_weights(model, resumed)
+    np.testing.assert_equal(again, report)
+
+
+def test_fine_tuning_starts_from_the_model(trained, quickly):
+    study, options = study_of(), NetworkOptions(epochs=1)
+    tuned, fresh = (
+        train_network(study, options, start=start)[1]["test"]["full"]["mae_uM"] for start in (trained[0], None)
+    )
+    assert tuned < 0.3 < fresh
+    with pytest.raises(DataError, match="other wavelengths"):
+        train_network(study_of(bands=slice(20)), options, start=trained[0])
+
+
+def test_the_command_with_ablations_a_mask_a_control_and_no_recipes(rng):
+    rows = ["Name;Fluorescence;Reflectance;Concentration (uM);Mask;Day"]
+    write_cube(Cube.from_array((np.arange(200) >= 10).reshape(200, 1, 1)), "mask.tif")
+    phantoms = study_of(ARRAY[::3]).phantoms
+    control = Phantom("mouse", 0, *measure(autofluorescence(phantoms[0].reflectance), phantoms[0].reflectance, rng))
+    for index, phantom in enumerate([*phantoms, control]):
+        for name, values in (("f", phantom.fluorescence), ("r", phantom.reflectance)):
+            values[:10] = 1e4  # glare, which the mask leaves out
+            write_cube(Cube.from_array(values, Meta(wavelength_nm=BANDS)), f"{name}{index}.h5")
+        rows.append(f"{phantom.name};f{index}.h5;r{index}.h5;{phantom.concentration_uM};mask.tif;{index % 3}")
+    Path("p.csv").write_text("\n".join(rows))
+    assert [len(phantom.fluorescence) for phantom in read_study("p.csv").phantoms] == [190] * 15
+    done = shell("hsqtool train p.csv --epochs 1 --ablate cbam --ablate reflectance -o m.h5 --report m.json")
+    assert "recipe columns: none" in done.stderr
+    assert not Path("m.h5.resume").exists()
+    assert not [name for name in read_model("m.h5").arrays if "spatial" in name or "branches.1" in name]
+    assert set(json.loads(Path("m.json").read_text())["test"]) == {"full", "compact", "dualband"}
+    shell("hsqtool predict f14.h5 --model m.h5 --mask mask.tif -o c.h5")
+    assert np.abs(load_h5("c.h5")[10:, 0, 0]).mean() < 0.2
