@@ -109,8 +109,8 @@ def command(
             raise DataError(f"{name}: has no [grid], which --save-fluence and --save-absorption need")
         if method == "condensed" and (save_layers or setup.excitation_nm is not None):
             raise typer.BadParameter("fluorescence and --save-layers cannot be condensed", param_hint="--method")
-        for path in filter(None, saves.values()):
-            output_format(path)
+        for saved in filter(None, saves.values()):
+            output_format(saved)
         try:
             cases = setup.cases(
                 Path(scene).parent if Path(scene).is_file() and not scene.startswith("/dev/") else Path()

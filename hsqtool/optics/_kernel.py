@@ -216,7 +216,8 @@ def launch(p: Any, i: Any, setup: Any, layers: Any, number: Any, slot: Any, grou
     counter = setup.key + u8(number) * u8(0x3C6EF372FE94F82A)
     first, second = _mix(counter), _mix(counter + u8(0x9E3779B97F4A7C15))
     p.s0[i], p.s1[i], p.s2[i], p.s3[i] = u4(first), u4(first >> u8(32)), u4(second), u4(second >> u8(32))
-    x, y, ux, uy, cosine = f4(0), f4(0), f4(0), f4(0), f4(1)
+    x, y, ux, uy = f4(0), f4(0), f4(0), f4(0)
+    cosine: Any = f4(1)
     if setup.radius > f4(0):
         radius = setup.radius * math.sqrt(f4(0.5) * abs(exponential(p, i)) if setup.gaussian else uniform(p, i))
         x, y = azimuth(p, i)

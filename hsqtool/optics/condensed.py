@@ -77,7 +77,7 @@ def _scalable(media: Media) -> NDArray[np.bool_]:
     return np.all([*same, np.all(media.mus_per_mm > 0, axis=1)], axis=0)
 
 
-def _split_by(keys: Array) -> list[Sets]:
+def _split_by(keys: ArrayLike) -> list[Sets]:
     """Return the rows that have each distinct key."""
     _, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     return np.split(np.argsort(which.ravel(), kind="stable"), np.cumsum(counts)[:-1])

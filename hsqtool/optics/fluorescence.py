@@ -96,7 +96,7 @@ def _edges(first: float, bits: int, reach: float) -> Array:
 def _trace(
     excitation: Media, emission: Media, rates: Array, source: Source, probe: Probe | None, plan: Plan, photons: int
 ) -> Fluorescence:
-    glowing, thickness = rates.any(axis=(0, 1)), emission.thickness_mm[0]
+    glowing, thickness = rates.sum(axis=(0, 1)) > 0, emission.thickness_mm[0]
     extinction = np.vstack([media.mua_per_mm + media.mus_per_mm for media in (excitation, emission)])
     dz = 0.03 / extinction[:, glowing].max()
     if np.isinf(thickness[-1]) and not np.any(excitation.mus_per_mm[:, -1]) and not np.any(emission.mus_per_mm[:, -1]):

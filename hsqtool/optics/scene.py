@@ -99,9 +99,10 @@ class Scene(Settings):
 
     def cases(self, folder: Path = Path()) -> Cases:
         """Work out the properties. Files are named relative to `folder`."""
-        axis = Axis(
-            *(covered(listed(nm), 100, 20_000, "light") for nm in (self.excitation_nm, self.wavelength_nm)), folder
+        excitation, emission = (
+            covered(listed(nm), 100, 20_000, "light") for nm in (self.excitation_nm, self.wavelength_nm)
         )
+        axis = Axis(excitation, emission, folder)
         swept = [
             (number, key, listed(values))
             for number, layer in enumerate(self.layer, 1)

@@ -1,0 +1,88 @@
+"""Time mc-simulate against MCML, and condensed runs against separate ones. Start-up is included.
+
+Usage: python benchmarks/monte_carlo.py PATH_TO_MCML [mcml] [spectrum] [table]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+COMMAND = [sys.executable, "-m", "hsqtool", "mc-simulate"]
+SCENES = {  # photons, and layers as n mua mus g d in cm
+    "thin": (40_000_000, ["1.4 1 100 0.9 0.02"]),
+    "thick": (10_000_000, ["1.34 1 100 0.9 1e8"]),
+    "20 layers": (5_000_000, ["1.37 1 100 0.9 0.02", "1.45 3 200 0.8 0.01"] * 10),
+    "high albedo": (500_000, ["1.33 0.015 707.7 0.87 100"]),
+}
+TWO_LAYERS = """n_above = 1.46
+{}
+[probe]
+[[layer]]
+thickness_mm = 0.22
+n = 1.34
+g = 0.9
+{}
+[[layer]]
+thickness_mm = inf
+n = 1.34
+g = 0.9
+{}
+"""
+SPECTRUM = TWO_LAYERS.format(
+    "wavelength_nm = {first = 450, last = 700, count = 26}",
+    "mua_per_mm = {value = 0.3, power = 1, at_nm = 500}\nmusp_per_mm = {value = 0.65, power = 0.5, at_nm = 500}",
+    "haemoglobin_mg_per_ml = 1.8\nsaturation = 0.8\nmusp_per_mm = {value = 2.3, power = 0.5, at_nm = 500}",
+)
+SWEEP = """sweep.mua_per_mm = {first = 0.001, last = 2.5, count = 12}
+sweep.musp_per_mm = {first = 0.1, last = 5, count = 12}"""
+
+
+def seconds(*command):
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def rate(program, photons, layers):
+    lines = ["1.0", "1", "run.mco A", str(photons), "0.01 0.01", "100 100 30", str(len(layers)), "1", *layers, "1"]
+    Path("run.mci").write_text("\n".join(lines) + "\n")
+    return photons / seconds(*program, "run.mci"), Path("run.mco").read_text().split("\nRAT")[1].splitlines()[
+        2
+    ].split()[0]
+
+
+def against_mcml(mcml):
+    rate(COMMAND, 10, SCENES["thin"][1])  # compiles
+    for name, (photons, layers) in SCENES.items():
+        (ours, our_rd), (peer, peer_rd) = rate(COMMAND, photons, layers), rate([mcml], photons // 200, layers)
+        print(f"{name}: {ours:.3g} photons/s, {ours / peer:.0f}x MCML's {peer:.3g}; Rd {our_rd} and {peer_rd}")
+
+
+def spectrum():
+    Path("scene.toml").write_text(SPECTRUM)
+    taken = {}
+    for method in ("condensed", "direct"):
+        options = ("--target-error", "1%", "--method", method, "--report", "r.json")
+        taken[method] = seconds(*COMMAND, "scene.toml", "-o", "r.h5", *options)
+        most = max(json.loads(Path("r.json").read_text())["photons"])
+        print(f"26 wavelengths to 1%, {method}: {taken[method]:.1f} s, up to {most:.3g} photons")
+    print(f"condensed is {taken['direct'] / taken['condensed']:.1f}x sooner")
+
+
+def table():
+    Path("scene.toml").write_text(TWO_LAYERS.format("photons = 6_000_000", SWEEP, SWEEP))
+    print(f"20,736 two-layer sets from 6e6 photons: {seconds(*COMMAND, 'scene.toml', '-o', 'r.h5'):.1f} s")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    program = str(Path(sys.argv[1]).resolve())
+    parts = {"mcml": lambda: against_mcml(program), "spectrum": spectrum, "table": table}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for part in sys.argv[2:] or parts:
+            parts[part]()
