@@ -76,12 +76,15 @@ class Job:
         self.force: bool = options.get("force", False)
         self.figures: dict[str, Any] = {}
 
-    def open(self, path: str, *, rewindable: bool = False) -> Cube:
+    def open(self, path: str, *, rewindable: bool = False, salvage: bool = False) -> Cube:
         """Open the main input. `rewindable` is for commands that read it more than once."""
         from hsqtool.cube.reader import open_cube
 
         return open_cube(
-            path, rewindable=rewindable, **{key: self.options.get(key) for key in ("dataset", "axes", "frame")}
+            path,
+            rewindable=rewindable,
+            salvage=salvage,
+            **{key: self.options.get(key) for key in ("dataset", "axes", "frame")},
         )
 
     def open_beside(self, path: str, *, rewindable: bool = False) -> Cube:

@@ -34,6 +34,9 @@ def command(
         str | None, typer.Option(metavar="LIST", help="Resample to these wavelengths, given as for --wavelengths-nm.")
     ] = None,
     saturation_level: options.SaturationLevel = None,
+    salvage: Annotated[
+        bool, typer.Option("--salvage", help="Take the finished part of an interrupted acquisition.")
+    ] = False,
 ) -> None:
     """Change a cube's format, size or bands.
 
@@ -50,7 +53,7 @@ def command(
     from hsqtool.prepare.bands import resample_bands
     from hsqtool.prepare.geometry import binned, crop, downsampled
 
-    cube = job.open(source)
+    cube = job.open(source, salvage=salvage)
     if wavelengths_nm is not None:
         cube = cube.with_meta(wavelength_nm=_wavelengths(wavelengths_nm, "--wavelengths-nm"))
     if saturation_level:

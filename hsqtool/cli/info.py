@@ -29,7 +29,7 @@ def command(
     from hsqtool.cube.summary import summarise, summarise_model
 
     try:
-        cube = job.open(source)
+        cube = job.open(source, salvage=True)
     except NotACube as found:
         facts = summarise_model(found.source)
     else:

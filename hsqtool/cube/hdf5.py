@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -67,12 +67,8 @@ def attribute(item: Any, key: str) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def frame(cube: Cube) -> tuple[bytes, bytes]:
-    """Return the bytes of an HDF5 file before and after the rows of ``/data``.
-
-    Nothing comes after, unless the cube is so small that HDF5 packs it among the metadata.
-    """
-    meta, buffer = cube.meta, io.BytesIO()  # unlike a file, it is not lengthened by truncate()
+def write_metadata(file: h5py.File, meta: Meta) -> None:
+    """Write everything of a cube but ``/data``."""
     attributes = {key: value for key in SCALARS if (value := getattr(meta, key)) is not None}
     arrays = meta.per_band()
     for key in ("gain", "irradiance_mw_per_cm2"):
@@ -80,15 +76,30 @@ def frame(cube: Cube) -> tuple[bytes, bytes]:
             attributes[key] = arrays.pop(key)[0]
     for group in ("row_label", "extra"):
         arrays |= {f"{group}/{key}": value for key, value in getattr(meta, group).items()}
+    file.attrs.update(attributes, hsqtool_format=FORMAT, history=json.dumps(meta.history))
+    write_small(file, arrays)
+
+
+def create_data(file: h5py.File, shape: layout.Shape, dtype: np.dtype[Any], **storage: Any) -> h5py.Dataset:
+    """Create an unwritten ``/data`` after `write_metadata`. `storage` goes to h5py."""
+    data = file.create_dataset("data", shape, dtype, fill_time="never", **storage)
+    for axis, label in zip(data.dims, ("row", "column", "band"), strict=True):
+        axis.label = label
+    if "wavelength_nm" in file:
+        file["wavelength_nm"].make_scale("wavelength_nm")
+        data.dims[2].attach_scale(file["wavelength_nm"])
+    return data
+
+
+def frame(cube: Cube) -> tuple[bytes, bytes]:
+    """Return the bytes of an HDF5 file before and after the rows of ``/data``.
+
+    Nothing comes after, unless the cube is so small that HDF5 packs it among the metadata.
+    """
+    buffer = io.BytesIO()  # unlike a file, it is not lengthened by truncate()
     with h5py.File(buffer, "w") as file:
-        file.attrs.update(attributes, hsqtool_format=FORMAT, history=json.dumps(meta.history))
-        write_small(file, arrays)
-        data = file.create_dataset("data", cube.shape, cube.dtype, fill_time="never")
-        for axis, label in zip(data.dims, ("row", "column", "band"), strict=True):
-            axis.label = label
-        if "wavelength_nm" in file:
-            file["wavelength_nm"].make_scale("wavelength_nm")
-            data.dims[2].attach_scale(file["wavelength_nm"])
+        write_metadata(file, cube.meta)
+        data = create_data(file, cube.shape, cube.dtype)
         file.flush()
         data[0, 0, 0] = 0  # allocates /data, last
         start, size = data.id.get_offset(), data.nbytes
@@ -121,14 +132,17 @@ class Description:
         return None if self.offset is None else next(orders, None)
 
 
-def describe(file: h5py.File, source: Source, *, dataset: str | None, axes: str | None) -> Description:
-    """Find the cube in a file and read its metadata."""
+def describe(
+    file: h5py.File, source: Source, *, dataset: str | None, axes: str | None, salvage: bool = False
+) -> Description:
+    """Find the cube in a file and read its metadata. `salvage` admits the finished part of an incomplete one."""
     name = source.name
     if attribute(file, "kind") == "model":
         raise NotACube(source)
     check_format(attribute(file, "hsqtool_format") or 0)
-    if "complete" in file.attrs and not attribute(file, "complete"):
-        raise DataError("is an acquisition that did not finish")
+    incomplete = "complete" in file.attrs and not attribute(file, "complete")
+    if incomplete and not salvage:
+        raise DataError("is an acquisition that did not finish; 'hsqtool convert --salvage' copies its finished part")
     found = datasets(file)
     if "hsqtool_format" in file.attrs and (dataset or "").strip("/") not in found.keys() - {"data"}:
         dataset, axes = "data", "yxb"
@@ -149,8 +163,20 @@ def describe(file: h5py.File, source: Source, *, dataset: str | None, axes: str 
     plain = data.id.get_type().equal(h5py.h5t.py_create(data.dtype))
     # Without storage HDF5 reports the size of a user block, less one, as the offset.
     offset = data.id.get_offset() if plain and data.id.get_storage_size() else None
+    if incomplete:
+        return _finished_part(file, Description(path, axes, sizes, data.dtype, meta, None, None))
     planes = _plane_offsets(data) if plain and axes == "yxb" and not file.userblock_size else None
     return Description(path, axes, sizes, data.dtype, meta, offset, planes)
+
+
+def _finished_part(file: h5py.File, whole: Description) -> Description:
+    axis, unit = ("y", "rows") if "finished_rows" in file.attrs else ("b", "bands")
+    done, planned = min(int(attribute(file, f"finished_{unit}") or 0), whole.sizes[axis]), whole.sizes[axis]
+    if done < 1:
+        raise DataError(f"is an acquisition that stopped before any of its {planned} {unit} was finished")
+    meta = whole.meta.take_bands(slice(done)) if axis == "b" else whole.meta.take_rows(slice(done))
+    extra = {"incomplete": np.array(f"{done} of {planned} {unit} were finished")}
+    return replace(whole, sizes=whole.sizes | {axis: done}, meta=meta.replace(extra=extra))
 
 
 def _choose_dataset(found: dict[str, h5py.Dataset], wanted: str | None) -> str:
@@ -241,15 +267,22 @@ def _tiles(source: Source, found: Description, index: int) -> Iterator[layout.Ti
         padded = axes + "".join(axis for axis in "yxb" if axis not in axes)
         for starts in itertools.product(*(range(0, found.sizes[axis], steps[axis]) for axis in axes)):
             corner = dict(zip(axes, starts, strict=True))
-            piece = data[tuple(index if a == "f" else slice(corner[a], corner[a] + steps[a]) for a in found.axes)]
+            piece = data[
+                tuple(
+                    index if a == "f" else slice(corner[a], min(corner[a] + steps[a], found.sizes[a]))
+                    for a in found.axes
+                )
+            ]
             piece = piece.reshape(piece.shape + (1,) * (3 - piece.ndim))
             yield layout.Tile(tuple(corner.get(a, 0) for a in "yxb"), piece.transpose([padded.index(a) for a in "yxb"]))
 
 
-def read_frames(source: Source, *, dataset: str | None = None, axes: str | None = None) -> list[Cube]:
+def read_frames(
+    source: Source, *, dataset: str | None = None, axes: str | None = None, salvage: bool = False
+) -> list[Cube]:
     """Open the cube in an HDF5 file, or each frame of a four-dimensional dataset."""
     with reading(source.name, "HDF5"), h5py.File(source.file, "r") as file:
-        found = describe(file, source, dataset=dataset, axes=axes)
+        found = describe(file, source, dataset=dataset, axes=axes, salvage=salvage)
     shape, dtype = found.shape, stored_type(found.dtype)
 
     def fetch(index: int) -> Fetch:

@@ -88,6 +88,10 @@ class Meta:
         """Return the metadata of some of the bands."""
         return self.replace(extra={}, **{name: value[index] for name, value in self.per_band().items()})
 
+    def take_rows(self, index: slice | NDArray[np.intp]) -> "Meta":
+        """Return the metadata of some of the rows."""
+        return self.replace(extra={}, row_label={name: label[index] for name, label in self.row_label.items()})
+
     def for_result(self, **fields: Any) -> "Meta":
         """Return metadata for a map of the same pixels with new bands, such as abundances."""
         kept = ("row_label", "time_min", "first_row", "first_column", "history")

@@ -13,7 +13,12 @@ from hsqtool.cube.output import format_of_bytes
 
 
 def open_frames(
-    path: PathLike, *, dataset: str | None = None, axes: str | None = None, rewindable: bool = False
+    path: PathLike,
+    *,
+    dataset: str | None = None,
+    axes: str | None = None,
+    rewindable: bool = False,
+    salvage: bool = False,
 ) -> list[Cube]:
     """Open every cube in a file: one, or the frames of a four-dimensional stack.
 
@@ -38,8 +43,8 @@ def open_frames(
         from hsqtool.cube import hdf5, stream
 
         if source.is_pipe and not rewindable and start.startswith(b"\x89"):
-            return stream.read_frames(source, start, dataset=dataset, axes=axes)
-        return hdf5.read_frames(source.spooled(start), dataset=dataset, axes=axes)
+            return stream.read_frames(source, start, dataset=dataset, axes=axes, salvage=salvage)
+        return hdf5.read_frames(source.spooled(start), dataset=dataset, axes=axes, salvage=salvage)
     if kind == "tiff":
         from hsqtool.cube import tiff
 
@@ -60,6 +65,7 @@ def open_cube(
     axes: str | None = None,
     frame: int | None = None,
     rewindable: bool = False,
+    salvage: bool = False,
 ) -> Cube:
     """Open a cube. Only metadata is read here, except from a table.
 
@@ -74,8 +80,10 @@ def open_cube(
         Which cube of a four-dimensional stack.
     rewindable
         Copy a pipe to a temporary file, so that the cube can be read more than once.
+    salvage
+        Open the finished part of an acquisition that was interrupted.
     """
-    frames = open_frames(path, dataset=dataset, axes=axes, rewindable=rewindable)
+    frames = open_frames(path, dataset=dataset, axes=axes, rewindable=rewindable, salvage=salvage)
     if (frame is None and len(frames) > 1) or not 0 <= (frame or 0) < len(frames):
         raise DataError(f"{frames[0].name}: holds {len(frames)} frames; choose one with --frame 0 to {len(frames) - 1}")
     return frames[frame or 0]

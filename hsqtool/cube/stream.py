@@ -91,7 +91,7 @@ class _Rows:
             raise DataError(f"{self.pipe.name}: more data follows the cube; a pipe carries one cube")
 
 
-def read_frames(pipe: Source, start: bytes, *, dataset: str | None, axes: str | None) -> list[Cube]:
+def read_frames(pipe: Source, start: bytes, *, dataset: str | None, axes: str | None, salvage: bool) -> list[Cube]:
     """Open the HDF5 file on a pipe, of which `start` has been taken.
 
     Rows stream when they are contiguous and end the file. Any other file is spooled.
@@ -110,4 +110,4 @@ def read_frames(pipe: Source, start: bytes, *, dataset: str | None, axes: str | 
     whole = pipe.spooled(bytes(header.taken))
     if whole.size < header.length:
         raise _cut(pipe.name)
-    return hdf5.read_frames(whole, dataset=dataset, axes=axes)
+    return hdf5.read_frames(whole, dataset=dataset, axes=axes, salvage=salvage)

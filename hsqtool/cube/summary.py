@@ -30,7 +30,9 @@ def summarise(cube: Cube, *, threads: int | None = None, progress: Progress | No
     facts |= {"quantity": None, "units": None, "wavelength_nm": None}
     facts |= {"invalid": sum(invalid), "saturated": sum(clipped), "minimum": min(lows), "maximum": max(highs)}
     if cube.meta.extra:
-        facts["extra"] = {name: f"shape {array.shape}" for name, array in cube.meta.extra.items()}
+        facts["extra"] = {
+            name: f"shape {array.shape}" if array.ndim else array.item() for name, array in cube.meta.extra.items()
+        }
     return facts | cube.meta.replace(extra={}).to_json()
 
 

@@ -18,7 +18,7 @@ def crop(cube: Cube, *, rows: slice = slice(None), columns: slice = slice(None))
             raise DataError(f"{cube.name}: the range holds none of its {size} {axis}, or has a step")
     if (len(ys), len(xs)) == cube.shape[:2]:
         return cube
-    meta = cube.meta.replace(extra={}, row_label={key: label[rows] for key, label in cube.meta.row_label.items()})
+    meta = cube.meta.take_rows(rows)
     if len(ys) < cube.shape[0]:
         meta = meta.replace(first_row=(meta.first_row or 0) + ys.start)
     if len(xs) < cube.shape[1]:

@@ -147,3 +147,16 @@ def test_convert_sets_selects_and_resamples_bands(data):
     np.testing.assert_array_equal(load_h5("b.h5"), data[..., 8:19])
     shell("hsqtool convert b.h5 --resample-nm 505,510 -o c.h5")
     np.testing.assert_allclose(load_h5("c.h5"), np.stack([data[..., 8:10].mean(2), data[..., 9]], 2), rtol=1e-6)
+
+
+def test_only_info_and_salvage_open_an_incomplete_acquisition(data):
+    with h5py.File("scan.h5", "w") as file:
+        file.attrs.update(hsqtool_format=1, history='[{"command": "acquire"}]', complete=0, finished_bands=2)
+        file["wavelength_nm"] = [500, 510, 520]
+        file.create_dataset("data", (300, 256, 3), "u2", chunks=(300, 256, 1))[..., :2] = data[..., :2]
+    assert "--salvage" in refused("hsqtool calibrate scan.h5 --dark 0 -o out.h5")
+    assert "an acquisition" in refused("hsqtool convert a.h5 -o scan.h5")
+    assert "2 of 3 bands were finished" in shell("hsqtool info scan.h5").stdout
+    shell("hsqtool convert scan.h5 --salvage -o out.h5")
+    np.testing.assert_array_equal(load_h5("out.h5"), data[..., :2])
+    assert load_h5("out.h5", "wavelength_nm").tolist() == [500, 510]
