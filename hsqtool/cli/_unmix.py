@@ -12,6 +12,7 @@ import typer
 
 from hsqtool.cli import _options as options
 from hsqtool.cube.errors import DataError
+from hsqtool.unmix import MAX_COMPONENTS
 
 if TYPE_CHECKING:
     from hsqtool.cli._job import Job
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from hsqtool.unmix.scene import Scene
     from hsqtool.unmix.study import Study, Unmixing
 
-MAX_COMPONENTS = 16
 REGIONS = ("only_in", "alone_in", "start_in")
 
 

@@ -9,9 +9,9 @@ import typer
 
 from hsqtool.cli._unmix import REGIONS
 from hsqtool.cube.core import Cube
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.reader import open_cube
-from hsqtool.unmix.arrays import MAX_COMPONENTS
+from hsqtool.unmix import MAX_COMPONENTS
 from hsqtool.unmix.bands import library_at
 from hsqtool.unmix.components import default_names, position
 
@@ -66,10 +66,12 @@ def _from_file(path: str) -> tuple[list[Entry], bool]:
 def _add_library(entries: list[Entry], path: str, cube: Cube, *, fixed: bool) -> None:
     library = open_cube(path, rewindable=True)
     names = library.meta.row_label.get("name", default_names(library.shape[0]))
-    by_name = {entry.get("name"): entry for entry in entries}
+    by_name, listed = {entry.get("name"): entry for entry in entries}, bool(entries)
     for name, spectrum in zip(map(str, names), library_at(cube, library), strict=True):
         if (entry := by_name.pop(name, None)) is None:
             entries.append(entry := {"name": name})
+            if listed:
+                note(f"{path}: {name} is not among the named components, so it is added to them")
         entry.update({"fixed": fixed} | entry, spectrum=spectrum)
 
 

@@ -6,6 +6,7 @@ the gradient at each one outside it, must not be negative. With few unknowns one
 every support. With more, block principal pivoting (Kim and Park 2011) walks to the right one.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 
-MAX_UNKNOWNS = 60
-_TRY_ALL_UP_TO = 7
+MAX_UNKNOWNS = 16
+_TRY_ALL_UP_TO = 6
 _VALUES_AT_ONCE = 1 << 19
 
 
@@ -41,6 +42,9 @@ class Solver:
         if self.unknowns <= _TRY_ALL_UP_TO:
             self._supports = self._supports_of(np.arange(int(closed), 1 << self.unknowns))
             self._table = self._conditions(self._supports).transpose(1, 0, 2)
+        else:  # filled as supports are met; `_place` says where each one's conditions are
+            self._table = np.empty((1 << self.unknowns, self.unknowns, len(self.triangle) + closed))
+            self._place, self._filled, self._lock = np.full(1 << self.unknowns, -1), 0, threading.Lock()
 
     def project(self, targets: Floats) -> Floats:
         """Return ``(equations, n)`` targets in an orthonormal basis of the design, keeping float32."""
@@ -101,28 +105,37 @@ class Solver:
         chosen *= self._supports.T.astype(targets.dtype).take(best, 1, mode="clip")
         return chosen
 
+    def _look_up(self, codes: NDArray[np.int64]) -> Floats:
+        """Return the conditions of each support, working out those that are new."""
+        with self._lock:
+            if (new := codes[self._place[codes] < 0]).size:
+                new = np.unique(new)
+                start, self._filled = self._filled, self._filled + len(new)
+                self._table[start : self._filled] = self._conditions(self._supports_of(new))
+                self._place[new] = np.arange(start, self._filled)
+        return self._table.take(self._place[codes], 0)
+
     def _pivot(self, targets: Floats, free: Flags | None) -> Floats:
         bits, count = 1 << np.arange(self.unknowns), targets.shape[1]
         allowed = np.full(count, bits.sum()) if free is None else bits @ free
-        rows, left, codes = targets.T.astype(np.float64), np.arange(count), allowed.copy()
+        rows, left, codes = targets.T.astype(np.float64, order="C"), np.arange(count), allowed.copy()
         rounding = 1e-13 * np.sqrt(np.square(rows[:, : len(self.triangle)]).sum(1, keepdims=True)) / self._length
         fewest, patience = np.full(count, self.unknowns + 1), np.full(count, 3)
-        out = np.empty((count, self.unknowns))
+        out, final = np.empty((count, self.unknowns)), allowed.copy()
         for _ in range(100 * self.unknowns):
-            distinct, which = np.unique(codes, return_inverse=True)
-            supports = self._supports_of(distinct)
-            values = np.einsum("nij,nj->ni", self._conditions(supports)[which], rows[left])
-            out[left] = values * supports[which]
-            wrong = ((values < -rounding[left]) @ bits) & allowed[left]
+            values = np.einsum("nij,nj->ni", self._look_up(codes), rows.take(left, 0))
+            out[left], final[left] = values, codes
+            wrong = ((values < -rounding.take(left, 0)) @ bits.astype(np.float32)).astype(np.int64) & allowed[left]
             if not wrong.any():
                 break
-            left, codes, fewest, patience, wrong = (item[wrong > 0] for item in (left, codes, fewest, patience, wrong))
+            going = np.flatnonzero(wrong)
+            left, codes, fewest, patience, wrong = (item[going] for item in (left, codes, fewest, patience, wrong))
             # Swap all that are wrong while that helps; swapping only the first cannot cycle.
             number = np.bitwise_count(wrong)
             patience = np.where(number < fewest, 3, patience - 1)
             fewest = np.minimum(fewest, number)
             codes ^= np.where(patience >= 0, wrong, wrong & -wrong)
-        return out.T
+        return (out * self._supports_of(final)).T
 
 
 def nnls(

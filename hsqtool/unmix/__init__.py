@@ -1,1 +1,3 @@
-"""Blind and constrained spectral unmixing. `learn` finds the spectra and `maps` applies them."""
+"""Blind and constrained spectral unmixing. `blind` and `mcr` find the spectra, and `maps` applies them."""
+
+MAX_COMPONENTS = 16

@@ -9,7 +9,6 @@ Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Index = NDArray[np.intp]
 
-MAX_COMPONENTS = 16
 TINY = 1e-300
 
 

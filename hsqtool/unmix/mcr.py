@@ -9,9 +9,9 @@ import numpy as np
 
 from hsqtool.cube.core import one_blas_thread
 from hsqtool.cube.errors import DataError, note
-from hsqtool.unmix import starts
+from hsqtool.unmix import MAX_COMPONENTS, starts
 from hsqtool.unmix.als import EXACT, Fit, Problem, alternate, draw_back, settle
-from hsqtool.unmix.arrays import MAX_COMPONENTS, Flags, Floats, principal_axes, squares, unit
+from hsqtool.unmix.arrays import Flags, Floats, principal_axes, squares, unit
 from hsqtool.unmix.components import Component
 from hsqtool.unmix.rotation import tightest
 from hsqtool.unmix.scene import Scene, allowed_by
@@ -155,7 +155,7 @@ def _best_fit(problem: Problem, guesses: Iterator[Floats], max_iterations: int) 
         trial = alternate(problem, guess, tolerance=1e-4, max_iterations=min(max_iterations, 100))
         if trial.misfit < 0.98 * best.misfit:
             best = alternate(problem, trial.spectra, max_iterations=max_iterations)
-    if best.misfit > 2 * good and bands > count:
+    if best.misfit > 2 * good + 1e-5 * energy and bands > count:
         note(
             f"the residual is {np.sqrt(best.misfit / max(least, EXACT * energy)):.1f} times that of {count} free"
             " components, so the data contradict a constraint; check the limits, masks and library"

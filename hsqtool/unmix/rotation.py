@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hsqtool.unmix.als import Problem
-from hsqtool.unmix.arrays import TINY, Flags, Floats, error_per_noise, row_noise, squares
+from hsqtool.unmix.arrays import TINY, Flags, Floats, Index, error_per_noise, row_noise, squares, unit
 
 NOISE_MARGIN = 4.0
 """How many standard errors a value may be on the wrong side of a constraint."""
@@ -181,6 +181,20 @@ def tightest(problem: Problem, spectra: Floats, held: Flags) -> Floats:
     return problem.shaped(np.where(held[:, None], spectra, best @ spectra))
 
 
+def _probes(shapes: Floats) -> tuple[Floats, Index]:
+    """Return measures of the spectra (columns: their values at a few bands, and their area), and those to push.
+
+    Each component gets -1, its area, and bands in order of promise, as many as keep the chains near a hundred.
+    """
+    count, profile = len(shapes), np.abs(shapes).sum(0)
+    spread = np.searchsorted(np.cumsum(profile), np.array([0.03, 0.97, 0.4, 0.6, 0.2, 0.8]) * profile.sum())
+    measures = np.column_stack([shapes[:, shapes.argmax(1)], shapes[:, spread], shapes.sum(1)])
+    likeness = unit(shapes) @ unit(shapes).T
+    peaks = np.argsort(-likeness, axis=1)[:, 1:]
+    first, last = np.tile([-1, count + len(spread)], (count, 1)), np.tile(count + np.arange(len(spread)), (count, 1))
+    return measures, np.hstack([first, peaks, last])[:, : 64 // count]
+
+
 def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
     """Return how far each spectrum and each total can move without worsening the fit.
 
@@ -194,10 +208,11 @@ def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
     shapes = region.shapes
     totals = (sums * problem.weight) @ np.linalg.pinv(shapes * problem.weight)
     tops = (np.vstack([np.eye(count), np.random.default_rng(0).normal(0.5, 1, (32, count))]) @ shapes).argmax(1)
-    spread = np.searchsorted(np.cumsum(np.abs(shapes).sum(0)), np.linspace(0.03, 0.97, 6) * np.abs(shapes).sum())
-    probes = sorted({*tops[:count].tolist(), *spread.tolist()})
-    # Each chain pushes one component's total (probe -1), or its value at one band, up or down.
-    owner, probe, sign = (grid.ravel() for grid in np.meshgrid(np.arange(count), [-1, *probes], [-1, 1]))
+    # Each chain pushes one component's total (probe -1), or one measure of its spectrum, up or down.
+    measures, probes = _probes(shapes)
+    owner, probe, sign = (
+        grid.ravel() for grid in np.broadcast_arrays(np.arange(count)[:, None], probes, [[[-1]], [[1]]])
+    )
     chain = np.arange(len(owner))
     # Spectra are scaled to peak 1, unless closure sets their scale.
     gauges = shapes[:, tops] if problem.total is None else 1 / region.peaks[:, None]
@@ -205,7 +220,7 @@ def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
     def goal(mixing: Floats, dual: Floats) -> Floats:
         gauge = gauges.T[(mixing[chain, owner] @ gauges).argmax(1)]
         scale = np.einsum("cij,cj->ci", mixing, gauge)
-        values = np.einsum("cij,cj->ci", mixing, shapes.T[probe])
+        values = np.einsum("cij,cj->ci", mixing, measures.T[probe])
         amounts = np.einsum("cij,cj->ci", dual, totals.sum(0)[owner]) * (probe < 0)[:, None]
         growth, gradient = scale / scale[chain, owner, None], np.zeros_like(mixing)
         gradient[chain, :, owner] = -amounts

@@ -4,7 +4,8 @@ Three kinds of row are kept, for each combination of masks:
 
 - random pixels, which show how the components mix;
 - sums of neighbouring pixels, which are mixtures too but have far less noise;
-- the pixels and sums that are least like the rest, which is where a small tumour is.
+- the pixels and sums that are least like the rest, which is where a small tumour is. Spikes of one
+  pixel in one band are left out.
 
 A sum of ``n`` pixels is divided by ``sqrt(n)``, so that all rows have the same noise.
 """
@@ -21,11 +22,12 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import BLOCK_VALUES, Block
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.parallel import Progress
-from hsqtool.unmix.arrays import MAX_COMPONENTS, Flags, Floats, Index
+from hsqtool.unmix import MAX_COMPONENTS
+from hsqtool.unmix.arrays import Flags, Floats, Index
 from hsqtool.unmix.scene import LEFT_OUT, Scene, allowed_by, as_columns
 
 SIZE = 2000
-MAX_VALUES = 4 << 20
+MAX_VALUES = 2 << 20
 _LONGEST_RUN = 64
 
 
@@ -161,14 +163,18 @@ def _candidates(
         return max(least, 2 * plan.quota(kind) * count // plan.pixels)
 
     chosen = rng.choice(count, min(count, offer("pixels", 64)), replace=False, shuffle=False)
+    odd = _oddest(pixels, energy, offer("odd pixels", 32))
+    spiked = _spiked(pixels, odd)
     found: dict[str, _Candidates] = {
         "pixels": (pixels.T[chosen], rng.random(len(chosen)) * len(chosen) / count),
-        "odd pixels": (pixels.T[_oddest(pixels, energy, offer("odd pixels", 32))], None),
+        "odd pixels": (pixels.T[odd[~spiked]], None),
     }
     end = count - count % plan.run
     runs = np.einsum("brn->br", pixels[:, :end].reshape(bands, end // plan.run, plan.run))
     total = runs.sum(1, dtype=np.float64) + pixels[:, end:].sum(1, dtype=np.float64)
-    if end:
+    if spiked.any():
+        runs = runs[:, ~np.isin(np.arange(runs.shape[1]), odd[spiked] // plan.run)]
+    if runs.size:
         runs /= math.sqrt(plan.run)
         energy = np.einsum("bn,bn->n", runs, runs)
         keys = rng.random(len(energy)) / np.maximum(energy, 1e-38)  # bright runs are likelier, so background is rare
@@ -200,6 +206,13 @@ def _oddest(pixels: Floats, energy: Floats, count: int) -> Index:
     return np.array(sorted({*_largest(distance, count).tolist(), *local[_largest(distance[local], count)].tolist()}))
 
 
+def _spiked(pixels: Floats, index: Index) -> Flags:
+    """Tell which of some pixels differ from both their neighbours mostly in one band, as a cosmic ray makes them."""
+    around = pixels.T[(index + np.array([[-1], [0], [1]])) % pixels.shape[1]]
+    excess = np.square(np.maximum(around[1] - np.maximum(around[0], around[2]), 0))
+    return excess.max(1) > np.maximum(0.8 * excess.sum(1), 0.25 * np.square(around[1]).sum(1))
+
+
 def _best(pool: list[_Candidates], quota: int) -> _Candidates:
     rows = np.concatenate([rows for rows, _ in pool])
     if pool[0][1] is None:
@@ -212,6 +225,8 @@ def _best(pool: list[_Candidates], quota: int) -> _Candidates:
 def _varied(rows: Floats, quota: int) -> Flags:
     """Choose the rows that reach farthest in each independent direction, so that no oddity crowds out another."""
     rounds = min(rows.shape[1], MAX_COMPONENTS, len(rows))
+    if not rounds:
+        return np.zeros(0, bool)
     left, axes, kept = np.einsum("nb,nb->n", rows, rows), np.zeros((rounds, rows.shape[1])), np.zeros(len(rows), bool)
     for axis in axes:
         pivot = rows[left.argmax()]

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.core import Block, Cube
 from hsqtool.cube.errors import DataError
-from hsqtool.unmix.arrays import MAX_COMPONENTS, Flags, Floats
+from hsqtool.unmix import MAX_COMPONENTS
+from hsqtool.unmix.arrays import Flags, Floats
 
 LEFT_OUT = -1
 """The code of a pixel outside the mask. Otherwise bit ``j`` says that component ``j`` is absent, and

@@ -11,8 +11,9 @@ from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.match import check_same_bands
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.parallel import Progress
+from hsqtool.unmix import MAX_COMPONENTS
 from hsqtool.unmix.als import Problem
-from hsqtool.unmix.arrays import MAX_COMPONENTS, Flags, Floats, unit
+from hsqtool.unmix.arrays import Flags, Floats, unit
 from hsqtool.unmix.bands import Bands
 from hsqtool.unmix.rank import Rank, choose_rank
 from hsqtool.unmix.rotation import Ambiguity, ambiguity

@@ -68,11 +68,12 @@ def test_the_tightest_spectra_are_right_without_any_pure_pixel(mixture, learn, r
 
 
 @pytest.mark.parametrize("learn", [learn_nmf, blind_mcr])
-def test_four_bright_pixels_in_250_000_are_found_beside_a_brighter_oddity(mixture, learn, rng):
+def test_four_bright_pixels_in_250_000_are_found_beside_a_brighter_spot_and_spikes(mixture, learn, rng):
     amounts = np.zeros((500, 500, 4))
     amounts[..., :2] = rng.gamma(0.7, 1, (500, 500, 2))
     amounts[300:312, 20:32, 2], amounts[305:307, 401:403, 3] = 30, 8
     made = mixture(amounts=amounts, noise=0.01)
+    made.data[[7, 200, 306], [90, 499, 17], [3, 12, 20]] += 300  # cosmic rays
     study = study_of(made)
     assert len(study.rows) < 2200 and study.rank().components == 4
     assert made.worst_angle_deg(learn(study, 4, explore=False).spectra) < 5
