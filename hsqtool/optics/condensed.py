@@ -132,7 +132,7 @@ def condensed_batch(media: Media, source: Source, probe: Probe | None, plan: Pla
     if fibres:  # older photons have mostly diffused past the furthest fibre
         forgetting = max(1 - base.g.max(), 1e-3)
         reach = fibres.bin_mm * len(fibres.table) * media.mus_per_mm.max() * forgetting
-        patience = (10 + reach) ** 2 / forgetting
+        patience = (10 + reach) ** 2 / (6 * forgetting)
     tracer = Tracer(base, source, plan, white=True, cuts_mm=cuts, patience=patience)
     at_once = VALUES_AT_ONCE // (len(cuts) + 4)
 
