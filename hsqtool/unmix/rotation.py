@@ -95,7 +95,7 @@ class _Region:
         eye, own = np.eye(count), np.arange(count)
         moves = np.flatnonzero((eye == 0) & ~held[:, None])
         dual = np.linalg.inv(mixing).mT
-        stride = np.full(chains, 0.85)
+        stride, at_peaks = np.full(chains, 0.85), self.shapes[:, self.shapes.argmax(1)]
         for _ in range(steps if moves.size else 0):
             by_row, row_curve, row_pull = _barrier(mixing, self.on_spectra)
             by_column, column_curve, column_pull = _barrier(dual, self.on_amounts)
@@ -116,9 +116,10 @@ class _Region:
             )
             size = stride / np.maximum(np.maximum(loss, 1.5 * np.abs(change).sum(2).max(1)), 1)
             trial = mixing + size[:, None, None] * change @ mixing
-            trial /= np.sqrt(squares(trial @ self.shapes[:, self.shapes.argmax(1)]))[..., None]
+            trial /= np.sqrt(squares(trial @ at_peaks))[..., None]
             trial_dual = np.linalg.inv(trial).mT
             inside = (_slack(trial, self.on_spectra) > 1e-9) & (_slack(trial_dual, self.on_amounts) > 1e-9)
+            inside &= (trial @ at_peaks).max(2).min(1) > 0.1  # in heavy noise a spectrum could turn negative
             stride = np.where(inside, np.minimum(1.5 * stride, 0.85), stride / 3)
             mixing = np.where(inside[:, None, None], trial, mixing)
             dual = np.where(inside[:, None, None], trial_dual, dual)
