@@ -89,9 +89,10 @@ class Job:
 
     def open_beside(self, path: str, *, rewindable: bool = False) -> Cube:
         """Open a cube that goes with the main input, and may be laid out as it is."""
-        from hsqtool.cube.reader import open_cube
+        from hsqtool.cube.reader import open_frames, pick_frame
 
-        return open_cube(path, rewindable=rewindable, dataset=self.options["dataset"], axes=self.options["axes"])
+        frames = open_frames(path, rewindable=rewindable, dataset=self.options["dataset"], axes=self.options["axes"])
+        return pick_frame(frames, self.options["frame"] if len(frames) > 1 else None)
 
     def check(self, *more: str | os.PathLike[str], replaces: str = "result", binary: bool = True) -> None:
         """Before any work, refuse ``-o``, ``--report``, ``--save-...`` or `more` if they are unsafe."""

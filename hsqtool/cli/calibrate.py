@@ -9,6 +9,7 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli._job import Job, with_job
 from hsqtool.cli._options import file_option
+from hsqtool.cube.errors import note
 
 if TYPE_CHECKING:
     from hsqtool.cube.core import Cube
@@ -47,7 +48,7 @@ def command(
     ] = None,
     panel: Annotated[str | None, file_option(help="The white panel's certificate: a table, or one number.")] = None,
     response: Annotated[str | None, file_option(help="A spectral response curve to divide fluorescence by.")] = None,
-    exposure_ms: Annotated[str | None, _values(help="The scan's exposure, if the file does not say.")] = None,
+    exposure_ms: Annotated[str | None, _values(help="The scan's exposure; it overrides the file's.")] = None,
     gain: Annotated[str | None, _values(help="The scan's linear gain.")] = None,
     irradiance: Annotated[str | None, _values("--irradiance-mw-per-cm2", help="The irradiance on the sample.")] = None,
     light_exposure_ms: Annotated[
@@ -103,6 +104,7 @@ def command(
     from hsqtool.cube.reader import open_cube
     from hsqtool.prepare import calibrate
     from hsqtool.prepare.geometry import binned, downsampled
+    from hsqtool.prepare.references import CAMERA_SETTINGS, check_same_settings
 
     stated = {"exposure_ms": exposure_ms, "gain": gain, "irradiance_mw_per_cm2": irradiance}
     raw = _stating(job.open(source), stated)
@@ -118,7 +120,7 @@ def command(
             raise typer.BadParameter(f"the white's {lone[0]} is of no use without the scan's")
         if flat_band_nm is not None:
             light = light.select_bands(bands_within(light, (flat_band_nm, flat_band_nm), "--flat-band-nm"))
-    certificate, curve = _number_or_cube(panel or "1"), open_cube(response) if response else None
+    certificate, curve = _number_or_cube((panel or "1").removesuffix("%")), open_cube(response) if response else None
     reading = _number_or_cube(standard) if standard else None
     job.check()
 
@@ -142,6 +144,8 @@ def command(
     if reading is not None:
         if not isinstance(reading, float) and reading.meta.quantity != "fluorescence":
             reading = _stating(reading, {"exposure_ms": standard_exposure_ms and str(standard_exposure_ms)})
+            if not isinstance(darks, float):
+                check_same_settings(raw, reading, CAMERA_SETTINGS, "calibrate it first, with a dark of its own")
             reading = fluorescence(reading.with_meta(saturation_level=level or reading.meta.saturation_level))
         cube = calibrate.per_standard(cube, reading, exposure_ms=standard_exposure_ms)
     job.figures |= {
@@ -197,6 +201,8 @@ def _stating(cube: "Cube", settings: dict[str, Any]) -> "Cube":
     from hsqtool.cube.signal import with_setting, with_setting_table
 
     for key, text in settings.items():
+        if text and cube.meta.setting(key) is not None:
+            note(f"{cube.name}: its own {key} is overridden")
         if text and os.path.exists(text):
             cube = with_setting_table(cube, key, text)
         elif text:

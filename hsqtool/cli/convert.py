@@ -88,10 +88,12 @@ def _band_numbers(text: str, names: list[str], count: int) -> list[int]:
     for item in text.split(","):
         if item in names:
             chosen.append(names.index(item))
-        elif ":" in item:
-            chosen += range(count)[options.span(item, "--bands")]
+        elif ":" in item and (within := range(count)[options.span(item, "--bands")]):
+            chosen += within
         elif item.strip().removeprefix("-").isdecimal() and len(item) < 10:
             chosen.append(int(item))
         else:
-            raise typer.BadParameter(f"'{item}' is not a band's number or name", param_hint="--bands")
+            raise typer.BadParameter(
+                f"'{item}' is not a band's number or name, or a range that holds one", param_hint="--bands"
+            )
     return chosen

@@ -66,6 +66,10 @@ def command(
     result = masked(correction.concentration(*pair, extrapolate=extrapolate), inside)
     job.check()
     job.figures |= {key: getattr(correction, key) for key in ("exponents", "excitation_nm", "emission_nm")}
-    job.write(result, judged=slice(1), hint="the scan may be unlike the phantoms; see --extrapolate")
+    job.write(
+        result,
+        judged=slice(1),
+        hint="the scans may be unlike the phantoms, or reflectance in percent; see --extrapolate",
+    )
     if save_corrected:
         job.write(masked(correction.corrected(*pair, extrapolate=extrapolate), inside), save_corrected)

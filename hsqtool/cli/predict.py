@@ -56,4 +56,8 @@ def command(
     change = predictor.model.details["scores"]["change_per_percent_reflectance"]
     note(f"running the {predictor.network} network; a 1% error in reflectance would move its result by {change:.0%}")
     job.options["network"] = job.figures["network"] = predictor.network
-    job.write(result, judged=slice(1), hint="the scan may be unlike the phantoms; --max-novelty inf shows its novelty")
+    job.write(
+        result,
+        judged=slice(1),
+        hint="the scans may be unlike the phantoms, or reflectance in percent; --max-novelty inf shows its novelty",
+    )

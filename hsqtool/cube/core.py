@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.parallel import Progress, available_cores, ordered_map
-from hsqtool.cube.saturation import as_float
+from hsqtool.cube.saturation import Saturation
 
 Result = TypeVar("Result")
 Block = NDArray[Any]
@@ -114,9 +114,19 @@ class Cube:
 
         Every step that changes values starts here.
         """
-        level = self.meta.saturation_level
-        meta = self.meta.replace(saturation_level=None)
-        return self.derive(lambda block: as_float(block, level, self.name), meta=meta)
+        return self.derive(self.saturation().as_float, meta=self.meta.replace(saturation_level=None))
+
+    def saturation(self) -> Saturation:
+        """Return the finder of this cube's saturated values."""
+
+        def all_blocks() -> Iterator[Block]:
+            return iter(()) if self.is_piped() else self.blocks(threads=1)
+
+        return Saturation(self.meta.saturation_level, self.name, all_blocks)
+
+    def is_piped(self) -> bool:
+        """Tell whether this cube can be read only once."""
+        return self.drain is not None or any(source.is_piped() for source in self.sources)
 
     def select_bands(self, index: ArrayLike) -> "Cube":
         """Return some bands, by number from 0, in the cube's own type."""

@@ -19,10 +19,12 @@ from hsqtool.cube.core import Cube, Fetch, check_shape, stored_type
 from hsqtool.cube.errors import DataError, NotACube, note, reading
 from hsqtool.cube.inputs import Source
 from hsqtool.cube.meta import FORMAT, PER_BAND, SCALARS, SETTINGS, Meta, check_format, nm_per_unit
+from hsqtool.cube.packing import unpacked
 
 MAX_SMALL_BYTES = 256 << 20
 """Limit on everything in a file that is read whole: metadata, extras, a model's weights."""
 _TILE_BYTES = 16 << 20
+_PACKING = {"scale": "scale_factor", "offset": "add_offset", "missing": "_FillValue"}  # as netCDF names them
 
 
 def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
@@ -118,6 +120,7 @@ class Description:
     meta: Meta
     offset: int | None
     plane_offsets: list[int] | None
+    packing: dict[str, Any]
 
     @property
     def shape(self) -> layout.Shape:
@@ -158,15 +161,14 @@ def describe(
     meta = _read_meta(file, found, shape[2]) if path == "data" else Meta()
     if not own:
         meta = meta.replace(wavelength_nm=wavelengths)
-        if any(key in data.attrs for key in ("scale_factor", "add_offset", "Scale_Factor")):
-            raise DataError(f"/{path} is packed with a scale factor, which is not read; save it unpacked")
+    packing = {key: value for key, stated in _PACKING.items() if (value := attribute(data, stated)) is not None}
     plain = data.id.get_type().equal(h5py.h5t.py_create(data.dtype))
     # Without storage HDF5 reports the size of a user block, less one, as the offset.
     offset = data.id.get_offset() if plain and data.id.get_storage_size() else None
     if incomplete:
-        return _finished_part(file, Description(path, axes, sizes, data.dtype, meta, None, None))
+        return _finished_part(file, Description(path, axes, sizes, data.dtype, meta, None, None, packing))
     planes = _plane_offsets(data) if plain and axes == "yxb" and not file.userblock_size else None
-    return Description(path, axes, sizes, data.dtype, meta, offset, planes)
+    return Description(path, axes, sizes, data.dtype, meta, offset, planes, packing)
 
 
 def _finished_part(file: h5py.File, whole: Description) -> Description:
@@ -224,12 +226,13 @@ def _infer_axes(data: h5py.Dataset, wavelengths: NDArray[np.float64] | None, nam
     fits = [] if wavelengths is None else [axis for axis, size in enumerate(data.shape) if size == len(wavelengths)]
     if len(fits) > 1:
         raise DataError(f"several axes of {data.shape} could be the bands; name them, as in --axes row,column,band")
+    sense = -1 if "MATLAB_class" in data.attrs else 1  # MATLAB stores its axes in reverse
     if fits:
-        others = "yx"[: data.ndim - 1]
+        others = "yx"[: data.ndim - 1][::sense]
         return others[: fits[0]] + "b" + others[fits[0] :]
     if data.ndim == 3:
-        note(f"{name}: {data.shape} is taken as row, column, band; --axes sets another order")
-    return ("b", "yx", "yxb")[data.ndim - 1]
+        note(f"{name}: {data.shape[::sense]} is taken as row, column, band; --axes sets another order")
+    return ("b", "yx", "yxb")[data.ndim - 1][::sense]
 
 
 def _read_meta(file: h5py.File, found: dict[str, h5py.Dataset], bands: int) -> Meta:
@@ -243,8 +246,10 @@ def _read_meta(file: h5py.File, found: dict[str, h5py.Dataset], bands: int) -> M
     for group in groups:
         keys = file[group] if isinstance(file.get(group), h5py.Group) else ()
         fields[group] = {key: arrays[f"{group}/{key}"] for key in keys if f"{group}/{key}" in arrays}
-    history = attribute(file, "history") if "hsqtool_format" in file.attrs else None
-    return Meta(**fields, history=json.loads(history or "[]"))
+    if "hsqtool_format" in file.attrs:
+        return Meta(**fields, history=json.loads(attribute(file, "history") or "[]"))
+    # Other programs mean other things by these names; their gain may be in decibels.
+    return Meta(**{key: value for key, value in fields.items() if key not in ("gain", "standard", "camera", "binning")})
 
 
 def _plane_offsets(data: h5py.Dataset) -> list[int] | None:
@@ -294,7 +299,9 @@ def read_frames(
         return layout.decoded_once(functools.partial(_tiles, source, found, index), shape, dtype, source.name)
 
     count = layout.check_frames(found.sizes.get("f", 1), source.name)
-    return [Cube(shape, dtype, found.meta, fetch(index), source.name) for index in range(count)]
+    return [
+        unpacked(Cube(shape, dtype, found.meta, fetch(index), source.name), **found.packing) for index in range(count)
+    ]
 
 
 def origin(source: Source) -> str | None:

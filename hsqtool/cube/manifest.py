@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from hsqtool.cube.table import Row, Table, column_key, is_missing, is_number, pl
 
 
 def _key(name: str) -> str:
-    return column_key(name).replace("_", "")
+    return name if is_number(name) else column_key(name).replace("_", "")
 
 
 @dataclass(frozen=True)
@@ -54,21 +55,27 @@ class Manifest:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __contains__(self, name: str) -> bool:
-        return _key(name) in map(_key, self.names)
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {_key(name): index for index, name in enumerate(self.names)}
 
-    def _index(self, name: str) -> int:
-        return [_key(own) for own in self.names].index(_key(name))
+    def __contains__(self, name: str) -> bool:
+        return _key(name) in self._columns
+
+    def index(self, name: str) -> int:
+        """Return a column's position."""
+        return self._columns[_key(name)]
 
     def others(self, *known: str) -> list[str]:
         """Return the names of the columns besides `known`."""
-        return [name for name in self.names if name and _key(name) not in map(_key, known)]
+        keys = set(map(_key, known))
+        return [name for name in self.names if name and _key(name) not in keys]
 
     def text(self, name: str) -> list[str]:
         """Return a column as text; empty where the cell, or the whole column, is absent."""
         if name not in self:
             return [""] * len(self)
-        index = self._index(name)
+        index = self.index(name)
         return [plain_text(row.cells[index]) if index < len(row.cells) else "" for row in self.rows]
 
     def is_numeric(self, name: str) -> bool:
@@ -78,7 +85,7 @@ class Manifest:
 
     def numbers(self, name: str, *, allow_missing: bool = False) -> NDArray[np.float64]:
         """Return a column as numbers."""
-        values = self.table.numbers(self.rows, [self._index(name)])[:, 0]
+        values = self.table.numbers(self.rows, [self.index(name)])[:, 0]
         if not allow_missing and (gaps := np.flatnonzero(~np.isfinite(values))).size:
             raise self.table.error(self.rows[gaps[0]], f"needs a number for {name}")
         return values

@@ -29,7 +29,11 @@ def check_same_pixels(cube: Cube, other: Cube) -> None:
 
 
 def check_same_crop(cube: Cube, other: Cube, *fields: str) -> None:
-    """Refuse cubes that were cut from different places."""
+    """Refuse cubes that were cut from different places, or binned differently."""
+    own, binning = cube.meta.binning, other.meta.binning
+    cropped = any(meta.first_column is not None for meta in (cube.meta, other.meta))
+    if (own or 1) != (binning or 1) and (cropped or None not in (own, binning)):
+        raise DataError(f"{other.name}: is binned by {binning or 1:g} but {cube.name} by {own or 1:g}; bin them alike")
     for field in fields:
         mine, theirs = getattr(cube.meta, field), getattr(other.meta, field)
         if None not in (mine, theirs) and mine != theirs:

@@ -25,6 +25,7 @@ SCALARS: dict[str, type] = {
     "camera": str,
     "first_row": int,
     "first_column": int,
+    "binning": float,
 }
 
 
@@ -50,6 +51,7 @@ class Meta:
     camera: str | None = None
     first_row: int | None = None
     first_column: int | None = None
+    binning: float | None = None
     history: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
@@ -94,7 +96,7 @@ class Meta:
 
     def for_result(self, **fields: Any) -> "Meta":
         """Return metadata for a map of the same pixels with new bands, such as abundances."""
-        kept = ("row_label", "time_min", "first_row", "first_column", "history")
+        kept = ("row_label", "time_min", "first_row", "first_column", "binning", "history")
         return Meta(**{name: getattr(self, name) for name in kept} | fields)
 
     def to_json(self) -> dict[str, Any]:
@@ -115,12 +117,17 @@ def check_format(version: Any) -> None:
 
 _NM_PER_UNIT = {
     r"nm|nanomet(er|re)s?": 1.0,
-    r"[uµμ]m|microns?|micromet(er|re)s?": 1e3,
+    r"um|microns?|micromet(er|re)s?": 1e3,
     r"mm|millimet(er|re)s?": 1e6,
     r"m|met(er|re)s?": 1e9,
     r"å|angstroms?": 0.1,
 }
 _NOT_WAVELENGTH = r"wavenumber|cm\W{0,2}1|1/cm|raman|\b(index|[mgt]hz|ev)\b"
+
+
+def spell_micro(text: str) -> str:
+    """Return text with ``u`` for the micro sign, and for what is left of one that was not saved as UTF-8."""
+    return re.sub("[\u00b5\u03bc]|\ufffd(?=[mM]\\b)", "u", text)
 
 
 def nm_per_unit(values: ArrayLike, unit: str, name: str) -> float | None:
@@ -133,7 +140,7 @@ def nm_per_unit(values: ArrayLike, unit: str, name: str) -> float | None:
     >>> nm_per_unit([0.4, 0.5], "Wavelength (µm)", "x.csv")
     1000.0
     """
-    unit = unit.lower().replace("_", " ")
+    unit = spell_micro(unit).lower().replace("_", " ")
     if re.search(_NOT_WAVELENGTH, unit):
         note(f"{name}: its spectral axis is not a wavelength, so the bands are numbered")
         return None

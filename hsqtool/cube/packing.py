@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hsqtool.cube.core import Block, Cube
-from hsqtool.cube.saturation import as_float
 
 
 def unpacked(cube: Cube, *, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0, missing: float | None = None) -> Cube:
@@ -19,9 +18,11 @@ def unpacked(cube: Cube, *, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0, mis
         return cube
     gain, shift = np.asarray(scale, np.float32), np.asarray(offset, np.float32)
 
+    saturation = cube.saturation()
+
     def unpack(block: Block) -> Block:
         with np.errstate(over="ignore"):
-            values = as_float(block, cube.meta.saturation_level, cube.name) * gain + shift
+            values = saturation.as_float(block) * gain + shift
             if missing is not None:
                 values[block == (missing if integer else np.float32(missing))] = np.nan
         return values

@@ -83,17 +83,25 @@ def open_cube(
     salvage
         Open the finished part of an acquisition that was interrupted.
     """
-    frames = open_frames(path, dataset=dataset, axes=axes, rewindable=rewindable, salvage=salvage)
+    return pick_frame(open_frames(path, dataset=dataset, axes=axes, rewindable=rewindable, salvage=salvage), frame)
+
+
+def pick_frame(frames: list[Cube], frame: int | None) -> Cube:
+    """Return the chosen frame, or the only one."""
     if (frame is None and len(frames) > 1) or not 0 <= (frame or 0) < len(frames):
         raise DataError(f"{frames[0].name}: holds {len(frames)} frames; choose one with --frame 0 to {len(frames) - 1}")
     return frames[frame or 0]
 
 
 def read_mask(path: PathLike, like: Cube) -> NDArray[np.bool_]:
-    """Return the ``(row, column)`` mask in a one-band image: true where it is neither zero nor NaN."""
-    mask = open_cube(path)
-    if mask.shape[:2] != like.shape[:2]:
-        hint = ", transposed" if mask.shape[1::-1] == like.shape[:2] else "; crop and bin them alike"
+    """Return the ``(row, column)`` mask in a one-band image: true where it is neither zero nor NaN.
+
+    It may be drawn on the cube as it was before binning; a bin is then inside if all of it is.
+    """
+    mask, (rows, columns, _), binning = open_cube(path), like.shape, like.meta.binning or 1
+    step = 1 if mask.shape[:2] == (rows, columns) or binning % 1 else int(binning)
+    if (mask.shape[0] // step, mask.shape[1] // step) != (rows, columns):
+        hint = ", transposed" if mask.shape[1::-1] == like.shape[:2] else "; crop them alike"
         raise DataError(f"{mask.name}: the mask is {mask.shape[:2]} but {like.name} is {like.shape[:2]}{hint}")
     parts = []
     for block in mask.blocks():
@@ -101,4 +109,8 @@ def read_mask(path: PathLike, like: Cube) -> NDArray[np.bool_]:
         if not (inside == inside[..., :1]).all():
             raise DataError(f"{mask.name}: a mask has one band, but this has {mask.shape[2]} that differ")
         parts.append(inside[..., 0])
-    return np.concatenate(parts)
+    bins = np.concatenate(parts)[: rows * step, : columns * step].reshape(rows, step, columns, step)
+    inside = np.asarray(bins.all((1, 3)))
+    if not inside.any():
+        raise DataError(f"{mask.name}: the mask is empty; it must be non-zero at the pixels that are wanted")
+    return inside

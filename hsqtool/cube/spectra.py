@@ -56,6 +56,11 @@ def _tidy_header(table: Table, first: Row | None) -> Row | None:
     """Return the header of a table whose rows start with labels and not with a wavelength."""
     if not table.rows:
         return None
+    for index, row in enumerate(table.rows[:300]):  # wavelengths across, and nothing like them down the side
+        if len(row.cells) > 3 and not is_number(row.cells[0]) and wavelengths_in(row.cells[1:]):
+            side = [below.cells[0] for below in table.rows[index + 1 : index + 4]]
+            if side and not wavelengths_in(side):
+                return row
     width = Counter(len(row.cells) for row in table.rows).most_common(1)[0][0]
     wide = [row for row in table.rows if len(row.cells) >= max(2, width)]
     if len(wide) < 2 or is_number(wide[0].cells[0]) or not any(map(numeric_share, wide[1:])):
@@ -70,7 +75,9 @@ def _tidy_header(table: Table, first: Row | None) -> Row | None:
 
 
 def _read_tidy(manifest: Manifest) -> Cube:
-    known = (*_NUMERIC_LABELS, *_BAND_COLUMNS)
+    known = (*_NUMERIC_LABELS, *_BAND_COLUMNS, *(name for name in manifest.names if _AXIS.fullmatch(column_key(name))))
+    if wavelengths_in(manifest.names[1:]) and not wavelengths_in(manifest.names):
+        known += (manifest.names[0],)
     bands = [
         name
         for name in manifest.others(*known)
@@ -78,7 +85,7 @@ def _read_tidy(manifest: Manifest) -> Cube:
     ]
     if not bands:
         raise DataError(f"{manifest.table.name}: has no column of values")
-    values = manifest.table.numbers(manifest.rows, [manifest.names.index(name) for name in bands])
+    values = manifest.table.numbers(manifest.rows, [manifest.index(name) for name in bands])
     labels = {column_key(name): manifest.column(name) for name in manifest.others(*bands)}
     if not manifest.names[0]:
         labels.setdefault("name", np.array([row.cells[0] for row in manifest.rows]))
@@ -153,6 +160,10 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
             and (cell := next(cells, None))
             and not any(re.search(r"\d", c) for c in chain([cell], cells))
         ):
+            if len({row.cells[axes[0]] for row in body}) <= len(body) / 2:
+                raise DataError(
+                    f"{table.name}: repeats its wavelengths for each {names[index][:40]}; give each spectrum a column"
+                )
             note(f"{table.name}: the column '{names[index][:40]}' is text, and is left out")
             used = [other for other in used if other != index]
     columns = dict(zip(used, table.numbers(body, used).T, strict=True))
@@ -175,10 +186,20 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
         if keys[axes[0]] and not _AXIS.fullmatch(keys[axes[0]]):
             note(f"{table.name}: its first column, '{names[0][:40]}', is taken as the wavelength")
         if factor := nm_per_unit(axis, unit, table.name):
+            if not keys[axes[0]] and axis[0] > 100 > np.median(axis) + 50:
+                raise table.error(body[0], "looks like wavelengths across the page; start the row with a 'name' column")
+            if axis.min() <= 0:
+                raise table.error(
+                    body[axis.argmin()], f"{axis.min():g} is not a wavelength; call the column 'band' if it counts"
+                )
             fields["wavelength_nm"] = (axis * factor).round(9)
     if exposure := _exposure_ms(above):
         fields.setdefault("exposure_ms", np.full(len(axis), exposure))
     labels = _labels([names[index] for index in columns])
+    if "divided_by" in labels:
+        if len(set(done := labels.pop("divided_by"))) > 1:
+            raise DataError(f"{table.name}: its spectra were divided by different settings; calibrate them alike")
+        fields["divided_by"] = done[0]
     return Cube.from_array(np.array(list(columns.values())), Meta(**fields, row_label=labels), name=table.name)
 
 
@@ -209,6 +230,8 @@ def _labels(names: list[str]) -> dict[str, NDArray[Any]]:
 
 def _column_names(cube: Cube) -> list[str]:
     labels = dict(cube.meta.row_label)
+    if cube.meta.divided_by and (cube.meta.quantity != "reflectance" or labels.keys() & SETTINGS):
+        labels["divided_by"] = np.full(cube.shape[0], cube.meta.divided_by)  # or they would be divided again
     names = labels.pop("name", [""] * cube.shape[0] if labels else [f"spectrum_{i}" for i in range(cube.shape[0])])
 
     def tag(index: int) -> str:

@@ -104,7 +104,12 @@ def read_frames(pipe: Source, start: bytes, *, dataset: str | None, axes: str | 
         pass  # the whole file may be readable, and otherwise gives the better message
     else:
         size = math.prod(found.shape) * found.dtype.itemsize
-        if found.order == "yxb" and "f" not in found.axes and found.offset == header.length - size:
+        if (
+            found.order == "yxb"
+            and not found.packing
+            and "f" not in found.axes
+            and found.offset == header.length - size
+        ):
             rows = _Rows(pipe, bytes(header.taken[found.offset :]), found)
             return [Cube(found.shape, stored_type(found.dtype), found.meta, rows.fetch, pipe.name, drain=rows.drain)]
     whole = pipe.spooled(bytes(header.taken))

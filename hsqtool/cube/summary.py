@@ -7,23 +7,21 @@ import numpy as np
 from hsqtool.cube.core import Block, Cube
 from hsqtool.cube.inputs import Source
 from hsqtool.cube.parallel import Progress
-from hsqtool.cube.saturation import all_finite, saturated
+from hsqtool.cube.saturation import all_finite
 
 
 def summarise(cube: Cube, *, threads: int | None = None, progress: Progress | None = None) -> dict[str, Any]:
     """Return a cube's metadata, its counts of invalid and saturated values, and the range of the finite ones."""
 
+    saturation = cube.saturation()
+
     def survey(rows: slice, block: Block) -> tuple[int, int, float, float]:
         finite = block if all_finite(block) else block[np.isfinite(block)]
         if not finite.size:
             return block.size, 0, np.inf, -np.inf
-        clipped = saturated(finite, cube.meta.saturation_level, cube.name)
-        return (
-            block.size - finite.size,
-            0 if clipped is None else int(clipped.sum()),
-            finite.min().item(),
-            finite.max().item(),
-        )
+        low, high = finite.min().item(), finite.max().item()
+        clipped = saturation.find(finite, high)
+        return block.size - finite.size, 0 if clipped is None else int(clipped.sum()), low, high
 
     invalid, clipped, lows, highs = zip(*cube.map_blocks(survey, threads=threads, progress=progress), strict=True)
     facts: dict[str, Any] = {"shape": list(cube.shape), "dtype": cube.dtype.name}

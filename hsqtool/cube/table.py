@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.meta import spell_micro
 
 _SEPARATORS = "\t;,| "
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 1 << 18
@@ -50,7 +51,7 @@ def column_key(name: str) -> str:
     >>> column_key(" Concentration (µM)") == column_key("concentration_uM")
     True
     """
-    name = re.sub("[µμ]", "u", name).replace("%", " percent ")
+    name = spell_micro(name).replace("%", " percent ")
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", name).casefold()).strip("_")
 
 

@@ -102,6 +102,7 @@ class _Stack(NamedTuple):
     dtype: np.dtype[Any]
     frames: list[list[_Page]]
     described: tiff_meta.Described
+    is_bare_array: bool  # saved from a program, with no word on its axes
 
 
 def _survey(source: Source) -> _Stack:
@@ -132,9 +133,8 @@ def _survey(source: Source) -> _Stack:
         check_shape(shape, source.name)
         layout.check_frames(len(table), source.name)
         described = tiff_meta.describe(file, shape[2], source.name)
-        if not described.meta.history and columns < min(rows, table.shape[1]):
-            note(f"{source.name}: read as {len(listed)} bands of {rows} x {columns}; --axes sets another order")
-        return _Stack(shape, dtype, [[listed[index] for index in frame] for frame in table], described)
+        frames = [[listed[index] for index in frame] for frame in table]
+        return _Stack(shape, dtype, frames, described, len(listed) > 1 and series.axes[0] == "Q")
 
 
 def _planes(source: Source, pages: list[_Page], stack: _Stack) -> list[tuple[Source, int]] | None:
@@ -184,6 +184,8 @@ def read_frames(source: Source, *, axes: str | None = None) -> list[Cube]:
     meta, packing = stack.described
     frames = [unpacked(Cube(shape, dtype, meta, fetch(pages), source.name), **packing) for pages in stack.frames]
     if axes is None or meta.history:
+        if stack.is_bare_array:
+            note(f"{source.name}: read as {shape[2]} bands of {shape[0]} x {shape[1]}; --axes sets another order")
         return frames
     with reading(source.name, "TIFF"):
         letters = parse_axes(axes, 3)
@@ -231,20 +233,25 @@ def read_folder(folder: Path) -> Cube:
 
 def _in_band_order(paths: list[Path], folder: Path) -> tuple[list[Path], list[float] | None]:
     """Sort files by wavelength (``635nm``, or the only number in 200-2500 that changes) or by their numbers."""
-    number = r"\d+(?:\.\d+)?"
+    number = r"\d+(?:[.,p]\d+)?"
     if len({re.sub(number, "#", path.stem.lower()) for path in paths}) > 1:
         raise DataError(
             f"{folder}: its images are not one numbered series ({paths[0].name} to {paths[-1].name});"
             " move the others out"
         )
-    table = np.array([re.findall(number, path.stem) for path in paths], float)
-    changing = [index for index, column in enumerate(table.T) if len(set(column)) == len(paths)]
-    in_nm = [
-        i for i, unit in enumerate(re.findall(rf"{number}[ _]?(nm)?", paths[0].stem.lower())) if unit and i in changing
+    found = [re.findall(rf"({number})[ _]?(nm|[mu]?s(?![a-z]))?", path.stem.lower()) for path in paths]
+    table = np.array([[re.sub("[,p]", ".", digits) for digits, _ in name] for name in found], float)
+    plausible = [
+        index
+        for index, column in enumerate(table.T)
+        if len(set(column)) == len(paths) and column.min() >= 200 and column.max() <= 2500
     ]
-    if not in_nm and len(paths) > 1:
-        plausible = [i for i in changing if table[:, i].min() >= 200 and table[:, i].max() <= 2500]
-        if len(in_nm := [i for i in plausible if np.ptp(table[:, i]) != len(paths) - 1]) == 1:  # a counter steps by 1
+    in_nm = [index for index in plausible if found[0][index][1] == "nm"]
+    if not in_nm and not any(unit == "nm" and np.ptp(table[:, i]) for i, (_, unit) in enumerate(found[0])):
+        # without a unit they must be evenly spaced, unlike exposures, and not count by one
+        steps = {index: np.diff(np.sort(table[:, index])) for index in plausible if not found[0][index][1]}
+        in_nm = [index for index, step in steps.items() if step.size and np.allclose(step, step[0]) and step[0] != 1]
+        if len(in_nm) == 1:
             note(f"{folder}: the numbers in its file names are taken as wavelengths in nm")
     if len(in_nm) == 1:
         order = np.argsort(table[:, in_nm[0]])

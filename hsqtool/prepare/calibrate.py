@@ -25,18 +25,20 @@ from hsqtool.prepare.references import (
 
 FAINTEST = 1e-3
 """A white, flat or response below this share of its brightest band is too faint to divide by."""
+_UNLIT = 0.02  # so is a pixel below this share of its own band
+_NOISE_SIGMAS = 3.0  # and a band whose mean is within this much noise of the dark
 
 
-def above_dark(white: ArrayLike, dark: ArrayLike, *, floor: float = 0.0) -> NDArray[np.float32]:
+def above_dark(white: ArrayLike, dark: ArrayLike, *, floor: ArrayLike = 0.0) -> NDArray[np.float32]:
     """Return ``white - dark``, with NaN where that is not above `floor`."""
     signal = np.subtract(white, dark, dtype=np.float32)
-    if not signal.min() > floor:
-        np.copyto(signal, np.nan, where=signal <= floor)
+    if not signal.min() > np.max(floor):
+        np.copyto(signal, np.nan, where=np.less_equal(signal, floor))
     return signal
 
 
 def correct(
-    raw: ArrayLike, dark: ArrayLike, white: ArrayLike, white_dark: ArrayLike | None = None, *, floor: float = 0.0
+    raw: ArrayLike, dark: ArrayLike, white: ArrayLike, white_dark: ArrayLike | None = None, *, floor: ArrayLike = 0.0
 ) -> NDArray[np.float32]:
     """Return ``(raw - dark) / (white - white_dark)``.
 
@@ -58,7 +60,7 @@ class _Light:
 
     counts: Cube
     dark: Cube
-    floor: float
+    floor: NDArray[np.float32]
 
     def dividing(self, raw: Cube, dark: Cube) -> Cube:
         def divide(scan: Block, white: Block, *darks: Block) -> Block:
@@ -80,8 +82,20 @@ def _fit(raw: Cube, dark: Cube | float, light: Cube, own_dark: Cube | float | No
         light_dark = Cube.from_array(band_means(scan_dark)[0][None])
     else:
         light_dark = fitted_dark(dark if own_dark is None else own_dark, counts, remedy)
-    typical = np.nan_to_num(sample_rows(counts.derive(np.subtract, light_dark))).mean((0, 1)).max()
-    return scan_dark, _Light(counts, light_dark, max(0.0, FAINTEST * float(typical)))
+    signal, darkness = sample_rows(counts.derive(np.subtract, light_dark)), sample_rows(light_dark)
+    means = np.nan_to_num(signal).mean((0, 1))
+    # Scatter between neighbours overstates the noise, by the pattern of the dark or of the light: take the lesser.
+    noise = min(_scatter(signal), np.sqrt(2) * _scatter(darkness))
+    floor = np.maximum(max(0.0, FAINTEST * means.max()), _UNLIT * means)
+    floor[means < _NOISE_SIGMAS * noise] = np.inf
+    return scan_dark, _Light(counts, light_dark, floor.astype(np.float32))
+
+
+def _scatter(rows: NDArray[np.float32]) -> float:
+    """Return a robust standard deviation from the differences between columns; 0 if there are too few."""
+    steps = np.abs(np.diff(rows[:8], axis=1))
+    steps = steps[np.isfinite(steps)][:: 1 + steps.size // 20_000]
+    return float(np.median(steps)) / 0.954 if steps.size >= 100 else 0.0
 
 
 def _curve(cube: Cube, curve: Cube | ArrayLike, what: str) -> NDArray[np.float64]:
@@ -174,7 +188,12 @@ def fluorescence(
             if key in level.meta.row_label:
                 level = scaled(level, (mean := level.meta.row_label[key].mean()) / level.meta.setting(key))
                 cube = scaled(cube, light.counts.meta.setting(key) / mean)
-        extra["flat_scale"], _ = band_means(level, threads=threads)
+        extra["flat_scale"], valid = band_means(level, threads=threads)
+        lost = 1 - band_means(own.counts, threads=threads)[1].min() if valid.min() < 0.99 else 0
+        if lost > max(0.01, 16 / (level.shape[0] * level.shape[1])):  # the mean of the rest would be too low
+            raise DataError(
+                f"{flat.name}: {lost:.0%} of a band is saturated or invalid; take it with a shorter exposure"
+            )
         cube = scaled(cube, extra["flat_scale"])
     cube = normalised(cube.with_meta(quantity="fluorescence", units=raw.meta.units or "counts"))
     if response is not None:
@@ -202,6 +221,10 @@ def per_standard(scan: Cube, standard: Cube | float, *, exposure_ms: float | Non
             raise DataError(
                 f"{standard.name}: {1 - valid.min():.0%} of a band is invalid; crop it to the standard, unsaturated"
             )
+        if standard.shape[1] > 1:
+            dim, bright = np.nanpercentile(sample_rows(standard.values())[..., means.argmax()], [10, 90])
+            if dim < bright / 2:
+                raise DataError(f"{standard.name}: is not uniform; calibrate it, then crop it to the standard")
         done = (standard.meta.divided_by or "").split()
         if unknown := set(done) - set((scan.meta.divided_by or "").split()):
             raise DataError(

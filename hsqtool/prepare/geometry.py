@@ -1,5 +1,6 @@
 """Cropping, binning and downsampling cubes."""
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -31,10 +32,12 @@ def crop(cube: Cube, *, rows: slice = slice(None), columns: slice = slice(None))
     return Cube((len(ys), len(xs), cube.shape[2]), cube.dtype, meta, fetch, cube.name, (cube,))
 
 
-def _shrunk(cube: Cube, rows: int, columns: int, fetch: Callable[[int, int], Callable[[], Block]], reach: int) -> Cube:
+def _shrunk(
+    cube: Cube, rows: int, columns: int, fetch: Callable[[int, int], Callable[[], Block]], factor: float
+) -> Cube:
     if cube.meta.row_label and rows < cube.shape[0]:
         raise DataError(f"{cube.name}: its rows are separate, labelled spectra, which cannot be binned or downsampled")
-    meta = cube.meta.replace(extra={})
+    meta, reach = cube.meta.replace(extra={}, binning=(cube.meta.binning or 1) * factor), math.ceil(factor)
     return Cube(
         (rows, columns, cube.shape[2]), cube.dtype, meta, fetch, cube.name, (cube,), row_cost=reach * cube.row_cost
     )
@@ -68,7 +71,7 @@ def binned(cube: Cube, factor: int) -> Cube:
             [sum(bin_pixels(part(), n, factor) * (n / down) for n, part in row) for row in parts]
         )
 
-    return _shrunk(cube, height // down, width // factor, fetch, down)
+    return _shrunk(cube, height // down, width // factor, fetch, factor)
 
 
 def downsampled(cube: Cube, factor: float) -> Cube:
@@ -92,4 +95,4 @@ def downsampled(cube: Cube, factor: float) -> Cube:
             Taps(index - top, down.weight[start:stop]).apply(np.ascontiguousarray(part()), 0), 1
         )
 
-    return _shrunk(cube, len(down.index), len(across.index), fetch, int(np.ceil(factor)))
+    return _shrunk(cube, len(down.index), len(across.index), fetch, factor)

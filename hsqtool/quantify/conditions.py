@@ -78,9 +78,17 @@ def on_scale_of(cube: Cube, trained: Conditions, model_name: str) -> Cube:
     return values
 
 
-def at_bands(cube: Cube, wavelength_nm: NDArray[np.float64], wanted_by: str) -> Cube:
-    """Return a cube's bands at these wavelengths. Without wavelengths, as many bands are taken to be them."""
-    if cube.meta.wavelength_nm is None and cube.shape[2] == len(wavelength_nm):
+def at_bands(cube: Cube, wavelength_nm: NDArray[np.float64], wanted_by: str, *, unlit: int = 0) -> Cube:
+    """Return a cube's bands at these wavelengths, of which the first `unlit` are not read but set to zero.
+
+    Without wavelengths, as many bands are taken to be them.
+    """
+    lit = wavelength_nm[unlit:]
+    if cube.meta.wavelength_nm is None and cube.shape[2] == len(lit):
         note(f"{cube.name}: has no wavelengths; its bands are taken to be those of {wanted_by}")
-        return cube.with_meta(wavelength_nm=wavelength_nm)
-    return cube.select_bands(find_bands(cube, wavelength_nm, wanted_by))
+        cube = cube.with_meta(wavelength_nm=lit)
+    cube = cube.select_bands(find_bands(cube, lit, wanted_by))
+    if not unlit:
+        return cube
+    meta = cube.meta.for_result(wavelength_nm=wavelength_nm)
+    return cube.derive(lambda block: np.pad(block, [(0, 0), (0, 0), (unlit, 0)]), meta=meta, bands=len(wavelength_nm))

@@ -15,6 +15,8 @@ from hsqtool.quantify.scoring import across_folds, brief, score
 from hsqtool.quantify.splits import LeaveOut, groups
 from hsqtool.quantify.study import Study
 
+_LARGEST_EXPONENT = 8.0
+
 
 @dataclass(frozen=True)
 class DualBandOptions:
@@ -76,9 +78,11 @@ def fit_dualband(study: Study, options: DualBandOptions | None = None) -> DualBa
     The mean corrected spectrum of blanks and controls, if it stands out, becomes a second basis spectrum.
     """
     options, axis, nm, truth = options or DualBandOptions(), _axis(study), study.wavelength_nm, study.concentration_uM
-    if np.count_nonzero(dosed := truth > 0) < 3:
-        raise DataError(f"{study.name}: fitting two exponents needs at least three phantoms above zero concentration")
+    if np.count_nonzero(dosed := truth > 0) < 4:
+        raise DataError(f"{study.name}: fitting two exponents needs at least four phantoms above zero concentration")
     peak, fitted = nm[study.peak_band()], bands_within(axis, options.fit_nm, "the fit")
+    fitted = fitted[fitted >= study.unlit]
+    study.check_media()
     blue = bands_within(axis, options.excitation_nm or (nm[0], nm[0] + 20), "the excitation band")
     red = bands_within(axis, options.emission_nm or (peak - 10, peak + 10), "the emission band")
     reflectances, glow = (
@@ -88,8 +92,6 @@ def fit_dualband(study: Study, options: DualBandOptions | None = None) -> DualBa
     if not reflectances.min() > 0:
         raise DataError(f"{study.name}: a phantom's reflectance is not above zero in the excitation or emission band")
     terms = np.c_[np.ones(dosed.sum()), np.log(reflectances[:, dosed].T)]
-    if np.linalg.svd(terms[:, 1:] - terms[:, 1:].mean(0), compute_uv=False)[-1] < 1e-3 * np.sqrt(len(terms)):
-        raise DataError(f"{study.name}: its reflectances differ too little to fit the exponents; add other media")
     kept = Cube.from_array(glow, Meta(wavelength_nm=nm[fitted]), name=study.name)
     pure = None
     if options.dilutions:
@@ -121,6 +123,8 @@ def fit_dualband(study: Study, options: DualBandOptions | None = None) -> DualBa
                 f"{study.name}: a phantom above zero concentration shows none of the photosensitizer's fluorescence"
             )
         level, *exponents = np.linalg.lstsq(terms, np.log(amounts / truth[dosed]))[0]
+        if np.linalg.matrix_rank(terms, 1e-3) < 3 or np.abs(exponents).max() > _LARGEST_EXPONENT:
+            raise DataError(f"{study.name}: its reflectances do not determine the exponents; add other media")
         divisor = attenuation(*reflectances, exponents=exponents).astype(float)
     basis[0] *= np.exp(level)
     training_range = {

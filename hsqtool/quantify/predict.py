@@ -72,9 +72,8 @@ class Predictor:
     def predict(self, fluorescence: Cube, reflectance: Cube | None, *, max_novelty: float = 1.0) -> Cube:
         """Return the cube of `BANDS`, after checking that the scans belong with each other and the model."""
         model, wavelength_nm = self.model, self.model.arrays["wavelength_nm"]
-        glow = conditions.at_bands(
-            conditions.on_scale_of(fluorescence, model.details["conditions"], model.name), wavelength_nm, model.name
-        )
+        glow = conditions.on_scale_of(fluorescence, model.details["conditions"], model.name)
+        glow = conditions.at_bands(glow, wavelength_nm, model.name, unlit=model.details["unlit_bands"])
         if not model.details["architecture"]["reflectance"]:
             bounce = glow.derive(np.ones_like)
         elif reflectance is None:

@@ -14,6 +14,7 @@ from hsqtool.quantify.virtual import VirtualPhantoms, slow_waves
 PHOTOPRODUCT_NM = 675.0
 _REAL_SHARE, _TISSUE_SHARE, _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.25, 0.1, 0.25
 _LEAST_NOISE = 5e-4
+_MOST_ESTIMATED = 100  # estimating recipes takes time as the square of their number
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ class Sampler:
             if len(recipes) > recipes.shape[1] + 2:
                 fits.append(VirtualPhantoms.fit(listed, recipes, self.floor))
         if not fits or fits[0].misfit > 0.02:
-            fits.append(VirtualPhantoms.fit(dosed, None, self.floor))
+            some = np.random.default_rng(0).permutation(len(dosed.phantoms))[:_MOST_ESTIMATED]
+            fits.append(VirtualPhantoms.fit(dosed.only(sorted(some)), None, self.floor))
         self.virtual = min(fits, key=lambda fit: fit.misfit)
 
     def draw(self, count: int, rng: np.random.Generator) -> Samples:
@@ -102,7 +104,9 @@ class Sampler:
             samples = Samples.join([samples, self._virtual(self.virtual, count - real, rng)])
         drift = rng.normal(1, self.adding.reflectance_drift, (count, 1))
         np.multiply(samples.reflectance, drift, out=samples.reflectance)
-        return self._with_tissue_light(samples, rng)
+        samples = self._with_tissue_light(samples, rng)
+        samples.fluorescence[:, : self.study.unlit] = 0
+        return samples
 
     def held_out(self, study: Study, count: int, rng: np.random.Generator) -> Samples:
         """Return pixels of other phantoms as measured, many with tissue's light added, for validation."""
@@ -168,6 +172,7 @@ class Sampler:
             width = uniform(8, 15)
             glow += amount * band(PHOTOPRODUCT_NM + uniform(-5, 3), width, width * uniform(1, 1.3))
         glow += rng.standard_normal(glow.shape, np.float32) * np.sqrt(self._shot * glow.clip(0))
+        glow[:, : self.study.unlit] = 0
         return replace(samples, fluorescence=samples.fluorescence + glow)
 
 

@@ -9,7 +9,7 @@ from hsqtool.cube.errors import DataError
 from hsqtool.quantify.study import Study
 
 LeaveOut = Literal["phantom", "medium", "concentration"]
-_TEST_SHARE, _VALIDATION_SHARE, _FEWEST = 0.2, 0.15, 4
+_TEST_SHARE, _VALIDATION_SHARE, _FEWEST = 0.2, 0.15, 8
 
 
 class Fold(NamedTuple):
@@ -65,6 +65,10 @@ def groups(study: Study, leave_out: LeaveOut) -> dict[str, list[int]]:
         elif phantom.recipe is not None:
             name = ", ".join(f"{key} {value:g}" for key, value in zip(study.recipe_names, phantom.recipe, strict=True))
             found.setdefault(name, []).append(index)
+    if leave_out == "medium" and found and max(map(len, found.values())) == 1:
+        raise DataError(
+            f"{study.name}: no two phantoms share a recipe ({', '.join(study.recipe_names)}); remove other columns"
+        )
     if len(found) < 2:
         raise DataError(
             f"{study.name}: leaving out a {leave_out} needs several; media are told apart by recipe columns"

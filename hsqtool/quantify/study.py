@@ -11,9 +11,11 @@ from hsqtool.cube.core import Block, Cube
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.manifest import Manifest, read_manifest
-from hsqtool.cube.match import wavelengths_of
+from hsqtool.cube.match import WAVELENGTH_TOLERANCE_NM, wavelengths_of
+from hsqtool.cube.meta import SETTINGS
 from hsqtool.cube.parallel import Progress
 from hsqtool.cube.reader import open_cube, read_mask
+from hsqtool.cube.signal import with_setting
 from hsqtool.cube.table import column_key, is_missing, is_number
 from hsqtool.quantify import conditions
 
@@ -55,13 +57,17 @@ class Phantom:
 
 @dataclass(frozen=True)
 class Study:
-    """Phantoms that were measured alike."""
+    """Phantoms that were measured alike.
+
+    The first `unlit` bands have reflectance only, as behind a long-pass filter; fluorescence is zero there.
+    """
 
     phantoms: Sequence[Phantom]
     wavelength_nm: NDArray[np.float64]
     conditions: conditions.Conditions
     name: str = "phantoms"
     recipe_names: tuple[str, ...] = ()
+    unlit: int = 0
 
     def only(self, index: Sequence[int]) -> "Study":
         """Return some of the phantoms."""
@@ -84,7 +90,16 @@ class Study:
 
     def peak_band(self) -> int:
         """Return the band whose fluorescence rises most with concentration."""
-        return int(((self.concentration_uM - self.concentration_uM.mean()) @ self.fluorescence).argmax())
+        truth = self.concentration_uM
+        return int(((truth - truth.mean() * (np.ptp(truth) > 0)) @ self.fluorescence).argmax())
+
+    def check_media(self) -> None:
+        """Refuse phantoms whose reflectance changes only with their concentration: they show nothing of tissue."""
+        dosed = self.concentration_uM > 0
+        truth, logs = self.concentration_uM[dosed], np.log(self.reflectance[dosed].clip(1e-6))
+        terms = np.array([np.ones_like(truth), truth, np.log(truth)]).T
+        if _unexplained(terms, logs).std(0).max() < 0.01:
+            raise DataError(f"{self.name}: its phantoms are too few, or all of one medium; add other media")
 
     @cached_property
     def pixels(self) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.intp]]:
@@ -120,41 +135,59 @@ def read_study(
                 row, "has a negative concentration" if concentration < 0 else f"lists {item[0]} again"
             )
         seen.add(item)
-    recipe_names, recipes = _recipes(table)
+    recipe_names, recipes = _recipes(table, truth)
+    stated = {key: table.numbers(key) for key in SETTINGS if key in table}
     phantoms: list[Phantom] = []
     known: list[conditions.Conditions] = []
     for index, name in enumerate(names):
-        cube, own = conditions.as_fluorescence(open_cube(lasers[index]))
+        cube = open_cube(lasers[index])
+        for key, values in stated.items():
+            if (recorded := cube.meta.setting(key)) is None:
+                cube = with_setting(cube, key, values[index])
+            elif not np.allclose(recorded, values[index], rtol=1e-3):
+                raise table.table.error(table.rows[index], f"its {key} is not the one that {cube.name} records")
+        cube, own = conditions.as_fluorescence(cube)
         known.append(own)
         conditions.check_comparable(own, cube.name, known[0], str(lasers[0]))
+        lamp = conditions.as_reflectance(open_cube(lamps[index]), cube) if reflectance else None
         if index == 0:
-            wavelength_nm = np.sort(wavelengths_of(cube, "training"))
-        pair = [conditions.at_bands(cube, wavelength_nm, str(lasers[0]))]
-        if reflectance:
-            pair.append(
-                conditions.at_bands(conditions.as_reflectance(open_cube(lamps[index]), cube), wavelength_nm, cube.name)
-            )
+            lit = np.sort(wavelengths_of(cube, "training"))
+            more = np.empty(0) if lamp is None or lamp.meta.wavelength_nm is None else np.sort(lamp.meta.wavelength_nm)
+            wavelength_nm = np.r_[more[more < lit[0] - WAVELENGTH_TOLERANCE_NM], lit]
+            unlit = len(wavelength_nm) - len(lit)
+            count = max(16, min(_PIXELS_KEPT, _VALUES_KEPT // (len(names) * len(wavelength_nm))))
+        pair = [conditions.at_bands(cube, wavelength_nm, str(lasers[0]), unlit=unlit)]
+        pair += [conditions.at_bands(lamp, wavelength_nm, cube.name)] if lamp else []
         mask = masks[index]
-        count = max(16, min(_PIXELS_KEPT, _VALUES_KEPT // (len(names) * len(wavelength_nm))))
         pixels = _draw_pixels(pair, read_mask(mask, cube) if mask else None, count, (seed, index), threads)
-        if reflectance and (top := np.median(pixels[1], axis=0).max()) > 1.5:
+        if lamp and (top := np.median(pixels[1], axis=0).max()) > 1.5:
             raise DataError(
-                f"{lamps[index]}: reaches {top:g}, so it is not reflectance as a fraction; calibrate it with --white"
+                f"{lamp.name}: reaches {top:g}, so it is not reflectance as a fraction; calibrate it with --white"
             )
-        phantoms.append(
-            Phantom(
-                name, float(truth[index]), pixels[0], pixels[-1] if reflectance else pixels[0][:, :0], recipes[index]
-            )
-        )
+        if truth[index] > 0:
+            pixels = _without_outliers(pixels, table.table.name)
+        glow, bounce = pixels if lamp else (pixels[0], pixels[0][:, :0])
+        phantoms.append(Phantom(name, float(truth[index]), glow, bounce, recipes[index]))
         if progress:
             progress(index + 1, len(names))
-    return Study(phantoms, wavelength_nm, conditions.merged(known), table.table.name, recipe_names)
+    return Study(phantoms, wavelength_nm, conditions.merged(known), table.table.name, recipe_names, unlit)
 
 
-def _recipes(table: Manifest) -> tuple[tuple[str, ...], list[tuple[float, ...] | None]]:
-    """Return the numeric columns that vary, and each row's values if it has them all."""
-    columns = {}
-    for name in table.others(*_NOT_RECIPE, *_BOOKKEEPING):
+def _without_outliers(pixels: list[NDArray[np.float32]], name: str) -> list[NDArray[np.float32]]:
+    """Drop the pixels of a uniform phantom, such as a rim, bubble or glare, whose brightness is far from the median."""
+    levels = np.array([spectra.mean(1) for spectra in pixels])
+    median = np.median(levels, axis=1, keepdims=True)
+    distance = np.abs(levels - median)
+    kept = np.all(distance <= 8 * np.median(distance, axis=1, keepdims=True) + 0.01 * np.abs(median), axis=0)
+    if kept.mean() < 0.99:
+        note(f"{name}: pixels unlike the rest of their phantom are left out; a mask column would be surer")
+    return [spectra[kept] for spectra in pixels] if kept.any() else pixels
+
+
+def _recipes(table: Manifest, truth: NDArray[np.float64]) -> tuple[tuple[str, ...], list[tuple[float, ...] | None]]:
+    """Return the numeric columns that vary apart from the concentration, and each row's values if it has them all."""
+    columns: dict[str, NDArray[np.float64]] = {}
+    for name in table.others(*_NOT_RECIPE, *_BOOKKEEPING, *SETTINGS):
         cells = [cell for cell in table.text(name) if not is_missing(cell)]
         if 2 * sum(map(is_number, cells)) > len(cells):
             values = table.numbers(name, allow_missing=True)
@@ -162,8 +195,18 @@ def _recipes(table: Manifest) -> tuple[tuple[str, ...], list[tuple[float, ...] |
                 columns[column_key(name)] = values
         elif any(is_number(cell.rstrip("% ")) for cell in cells):
             note(f"{table.table.name}: the column {name} is not plain numbers, so it is not used as a recipe")
-    rows = np.array(list(columns.values())).reshape(len(columns), len(table)).T
-    return tuple(columns), [tuple(row) if columns and np.isfinite(row).all() else None for row in rows.tolist()]
+    kept: dict[str, NDArray[np.float64]] = {}
+    for name, values in columns.items():  # a volume of stock or of buffer would stand in for the photosensitizer
+        terms = np.array([np.ones_like(truth), *kept.values(), values]).T
+        whole = np.isfinite(terms).all(1)
+        if whole.sum() > terms.shape[1] and _unexplained(terms[whole], truth[whole]).var() >= 0.02 * truth[whole].var():
+            kept[name] = values
+    rows = np.array(list(kept.values())).reshape(len(kept), len(table)).T
+    return tuple(kept), [tuple(row) if kept and np.isfinite(row).all() else None for row in rows.tolist()]
+
+
+def _unexplained(terms: NDArray[np.float64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return values - terms @ np.linalg.lstsq(terms, values)[0]
 
 
 def _draw_pixels(

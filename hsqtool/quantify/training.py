@@ -135,6 +135,7 @@ class _FoldRun:
         }
         arrays |= {f"{group}/{key}": value for group, values in groups.items() for key, value in values.items()}
         details: dict[str, Any] = {"architecture": self.architecture, "conditions": self.study.conditions}
+        details["unlit_bands"] = self.study.unlit
         model, errors = ModelFile(METHOD, arrays, details), {}
         for name in NETWORKS:
             arrays[f"uncertainty_scale/{name}"] = np.array(1.0)
@@ -174,6 +175,7 @@ def score_network(model: ModelFile, network: Network, study: Study) -> dict[str,
 def _check(study: Study, options: NetworkOptions, start: ModelFile | None) -> None:
     if not 3 <= len(study.wavelength_nm) <= MAX_BANDS:
         raise DataError(f"{study.name}: a network takes 3 to {MAX_BANDS} bands; see 'hsqtool convert --resample-nm'")
+    study.check_media()
     if start:
         Predictor.from_file(start, "full")
         conditions.check_comparable(study.conditions, study.name, start.details["conditions"], start.name)

@@ -77,6 +77,7 @@ class VirtualPhantoms:
         glow += (self.glow_residuals(points) + size * self.glow_residuals.leftover[other]) * (np.abs(glow) + self.floor)
         bounce *= np.exp(self.bounce_residuals(points) + size * self.bounce_residuals.leftover[other])
         bounce[tissue] *= np.exp(slow_waves(model.wavelength_nm, int(tissue.sum()), 0.03, rng))
+        bounce *= 1 + stray[:, None] * rng.normal(0, 0.02, (count, 1))  # an odd medium may be only a drifted lamp
         bounce += tissue[:, None] * rng.uniform(-0.1, 0.1, (count, 1)).clip(0)  # a wet surface shines
         return glow, bounce, amounts[:, -1] * self.unit_uM, escape * amounts[:, -1:] * model.emission[-1]
 

@@ -41,7 +41,9 @@ def test_wavelengths_show_which_axis_is_the_bands():
 
 
 def test_a_matlab_user_block():
-    save(userblock_size=512, cube=DATA)
+    save(userblock_size=512, cube=DATA.T)
+    with h5py.File("x.h5", "a") as file:
+        file["cube"].attrs["MATLAB_class"] = "single"
     with open("x.h5", "r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file")
     np.testing.assert_array_equal(open_cube("x.h5").read(), DATA)
@@ -79,3 +81,12 @@ def test_a_later_format_is_refused():
         file.attrs["hsqtool_format"] = 2
     with pytest.raises(DataError, match="upgrade"):
         open_cube("x.h5")
+
+
+def test_another_programs_attributes():
+    save(data=DATA)
+    with h5py.File("x.h5", "a") as file:
+        file.attrs.update(gain="high", standard="NIST")
+        file["data"].attrs.update(_FillValue=3, scale_factor=0.5)
+    assert open_cube("x.h5").meta.gain is None
+    np.testing.assert_array_equal(open_cube("x.h5").read(), np.where(DATA == 3, np.nan, DATA / 2))

@@ -99,3 +99,17 @@ def test_masks():
     tifffile.imwrite("t.tif", np.ones((3, 2), "u1"))
     with pytest.raises(DataError, match="transposed"):
         read_mask("t.tif", like)
+
+
+def test_a_lone_clipped_count_is_found_if_others_pile_up(rng, monkeypatch):
+    monkeypatch.setattr(core, "BLOCK_VALUES", 100)
+    counts = rng.integers(0, 3000, (20, 50, 1), "u2")
+    counts[19, 0] = 4095
+    assert not np.isnan(Cube.from_array(counts).load()).any()
+    counts[0, :5] = 4095
+    np.testing.assert_array_equal(np.isnan(Cube.from_array(counts).load()), counts == 4095)
+
+
+def test_a_mask_may_be_drawn_before_binning():
+    tifffile.imwrite("m.tif", np.uint8([[255, 255, 255, 0, 9], [255, 255, 255, 255, 9]]))
+    assert read_mask("m.tif", Cube.from_array(np.ones((1, 2, 3)), Meta(binning=2))).tolist() == [[True, False]]

@@ -57,6 +57,8 @@ def test_dialects(text):
         ("wavelength_nm;a\n400;1,5\n410;2.5\n", "line 3.*decimal mark"),
         ("400,1\n410,2\n420\n", "line 3"),
         ("wavelength_nm,a\n", "no table"),
+        ("620,630,640\n1,2,3\n4,5,6\n", "across the page"),
+        ("wavelength,name,value\n400,a,1\n410,a,2\n400,b,3\n410,b,4\n", "each spectrum a column"),
         ("just words\n", "no table"),
     ],
 )
@@ -137,3 +139,21 @@ def test_every_real_export_opens():
         (4, 1, 2048),
         (43, 1, 116),
     )
+
+
+@pytest.mark.parametrize("label", ["concentration", "time_s", ""])
+def test_spectra_in_rows_under_any_label(label):
+    cube = cube_of(f"{label},620,630,640\n0,1,2,3\n60,4,5,6\n")
+    assert (cube.meta.wavelength_nm.tolist(), cube.read()[:, 0].tolist()) == ([620, 630, 640], [[1, 2, 3], [4, 5, 6]])
+
+
+def test_a_micro_sign_from_windows():
+    Path("t.csv").write_bytes("Wavelength (µm),a\n0.62,1\n".encode("cp1252"))
+    assert open_cube("t.csv").meta.wavelength_nm.tolist() == [620]
+
+
+def test_calibrated_spectra_are_not_divided_again():
+    meta = Meta(wavelength_nm=[500], row_label={"exposure_ms": [100.0]}, divided_by="exposure_ms gain")
+    write_cube(Cube.from_array([[3.0]], meta), "t.csv")
+    back = open_cube("t.csv").meta
+    assert (back.undivided(), back.divided_by, list(back.row_label)) == ([], "exposure_ms gain", ["exposure_ms"])

@@ -73,6 +73,10 @@ def test_a_cut_file_is_refused(options):
 @pytest.mark.parametrize(
     ("names", "wavelengths"),
     [
+        (["s650p5nm", "s660p0nm", "s670p2nm", "s680nm", "s690nm"], [650.5, 660, 670.2, 680, 690]),
+        (["650_5nm", "660_0nm", "670_2nm", "680_1nm", "690_3nm"], None),
+        (["200ms_1", "400ms_2", "600ms_3", "800ms_4", "1000ms_5"], None),
+        (["IMG_0231", "IMG_0232", "IMG_0234", "IMG_0235", "IMG_0236"], None),
         (["b8", "b9", "b10", "b11", "b12"], None),
         (["img1000", "img1001", "img1002", "img1003", "img1004"], None),
         (["405nm_980", "405nm_990", "405nm_1000", "405nm_1010", "405nm_1020"], [980, 990, 1000, 1010, 1020]),

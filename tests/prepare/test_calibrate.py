@@ -15,7 +15,7 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.reader import open_cube
 from hsqtool.prepare.calibrate import fluorescence, per_standard, reflectance
-from hsqtool.prepare.geometry import crop
+from hsqtool.prepare.geometry import binned, crop
 from hsqtool.prepare.references import averaged
 
 RNG = np.random.default_rng(1)
@@ -101,6 +101,7 @@ def test_pushbroom_lines_and_one_spectrum():
         (crop(shot(1), rows=slice(5)), shot(0), "cropped"),
         (crop(shot(1), rows=slice(5)), crop(shot(0), rows=slice(1, 6)), "cropped from row 1"),
         (shot(1).with_meta(camera="staring"), cube(counts(0)[:5]), "staring"),
+        (crop(shot(1), rows=slice(6), columns=slice(5)), binned(shot(0), 2), "binned by 2"),
         (shot(1), shot(0, 200), "exposure_ms 200"),
         (shot(1), shot(0).with_meta(wavelength_nm=BANDS[1:5]), "wavelength_nm 430"),
         (shot(1), shot(0).with_meta(quantity="reflectance"), "raw counts"),
@@ -196,3 +197,17 @@ def test_a_real_pushbroom_scan_against_its_authors_result():
         ours[6:74, 860:1195, :6], tifffile.imread(folder / "REFLECTANCE_CORE_XYZ_ROI_1.tif")[..., :6], atol=1e-3
     )
     assert 0.3 < np.isnan(ours[..., 6]).mean() < 0.5  # its 12-bit white is clipped there
+
+
+def test_a_white_within_noise_of_the_dark_is_invalid(rng):
+    raw, dark, white = (rng.normal(100 + np.array(light), 3, (30, 30, 2)) for light in ([500, 4], [0, 0], [1000, 8]))
+    result = reflectance(cube(raw), dark=cube(dark), white=cube(white)).load()
+    assert not np.isnan(result[..., 0]).any()
+    assert np.isnan(result[..., 1]).mean() > 0.95
+
+
+def test_a_partly_saturated_flat_and_a_partly_filled_standard_are_refused():
+    with pytest.raises(DataError, match="shorter exposure"):
+        fluorescence(shot(1), dark=shot(0), flat=shot(LAMP).with_meta(saturation_level=520))
+    with pytest.raises(DataError, match="not uniform"):
+        per_standard(fluorescence(shot(1), dark=shot(0)), fluorescence(shot(TRUTH > 0.5), dark=shot(0)))

@@ -60,7 +60,7 @@ def test_pixels_far_from_the_phantoms_are_nan():
 
 def test_one_medium_cannot_give_exponents():
     with pytest.raises(DataError, match="add other media"):
-        fit_dualband(study_of([(0.2, 0.6, dose) for dose in (1, 2, 4)]))
+        fit_dualband(study_of([(0.2, 0.6, dose) for dose in (1, 2, 4, 8)]))
 
 
 def test_explicit_exponents_with_two_basis_spectra():

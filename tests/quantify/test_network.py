@@ -16,6 +16,7 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.model import read_model, write_model
+from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
 from hsqtool.quantify import splits, training
 from hsqtool.quantify.dualband_fit import fit_dualband
@@ -247,3 +248,32 @@ def test_the_command_with_ablations_a_mask_a_control_and_no_recipes(rng):
     assert set(json.loads(Path("m.json").read_text())["test"]) == {"full", "compact", "dualband"}
     shell("hsqtool predict f14.h5 --model m.h5 --mask mask.tif -o c.h5")
     assert np.abs(load_h5("c.h5")[10:, 0, 0]).mean() < 0.2
+
+
+def test_a_study_with_rims_other_columns_and_a_long_pass_filter(quickly):
+    rows = ["fluorescence,reflectance,concentration_uM,stock_ul,lipid,blood,buffer_ul,exposure_ms"]
+    for index, phantom in enumerate((clean := study_of()).phantoms):
+        (lipid, blood), dose, exposure = phantom.recipe, phantom.concentration_uM, 100 + index
+        rim = np.where(np.arange(200) < 16, 0.3, 1)[:, None]
+        write_cube(
+            Cube.from_array(rim * exposure * phantom.fluorescence[:, 18:], Meta(wavelength_nm=BANDS[18:])),
+            f"f{index}.h5",
+        )
+        write_cube(Cube.from_array(rim * phantom.reflectance, Meta(wavelength_nm=BANDS)), f"r{index}.h5")
+        rows.append(
+            f"f{index}.h5,r{index}.h5,{dose},{10 * dose},{lipid},{blood},{900 - 10 * dose - 50 * lipid},{exposure}"
+        )
+    Path("p.csv").write_text("\n".join(rows))
+    study = read_study("p.csv")
+    assert study.recipe_names == ("lipid", "blood")
+    np.testing.assert_allclose(study.fluorescence[:, 18:], clean.fluorescence[:, 18:], rtol=0.01)
+    assert fit_dualband(study).excitation_nm.tolist() == [420, 430, 440]
+    predictor = Predictor.from_file(train_network(study, NetworkOptions(epochs=8))[0])
+    result = predictor.predict(open_cube("f12.h5").with_meta(exposure_ms=[112] * 13), open_cube("r12.h5"))
+    assert result.load()[16:, 0, 0].mean() == pytest.approx(4, rel=0.15)
+
+
+def test_one_medium_is_refused_and_one_concentration_has_a_peak():
+    with pytest.raises(DataError, match="one medium"):
+        fit_dualband(study_of(ARRAY[:5]))
+    assert BANDS[study_of(ARRAY[2::5]).peak_band()] in (630, 640)
