@@ -1,0 +1,76 @@
+"""From a detector's frames to what is stored: averaged, and for spectra cropped and binned by fibre."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.acquire.devices import Detector
+from hsqtool.acquire.rig_file import RigFile
+from hsqtool.cube.core import Block
+from hsqtool.cube.errors import DataError
+
+
+def column_wavelengths(rig: RigFile) -> NDArray[np.float64] | None:
+    """Return the wavelength of each column of a spectrograph's camera."""
+    if (coefficients := getattr(rig.detector, "wavelength_polynomial", None)) and rig.frame_shape:
+        return np.polynomial.polynomial.polyval(np.arange(rig.frame_shape[1], dtype=np.float64), coefficients)
+    return np.array(given) if (given := getattr(rig.detector, "wavelength_nm", None)) else None
+
+
+class Readout:
+    """The pixels that a rig uses. `shape` is that of one band, or ``(fibre, wavelength)``."""
+
+    def __init__(self, rig: RigFile, detector: Detector) -> None:
+        if rig.frame_shape not in (None, detector.shape):
+            raise DataError(
+                f"[detector]: gives frames of shape {list(detector.shape)}, not {list(rig.frame_shape or ())};"
+                " correct shape, or the camera's binning and region"
+            )
+        self.detector, self.level = detector, rig.detector.saturation_level or detector.saturation_level
+        if self.level > detector.saturation_level:
+            raise DataError(f"[detector]: saturation_level is above its full scale of {detector.saturation_level:g}")
+        self._fibres = [slice(*fibre.rows) for fibre in rig.fibres]
+        self._columns = slice(None)
+        self.wavelength_nm = column_wavelengths(rig) if rig.fibres else detector.wavelength_nm
+        if self.wavelength_nm is not None:
+            low, high = rig.detector.range_nm or (1, 1e6)
+            if not (inside := np.flatnonzero((self.wavelength_nm >= low) & (self.wavelength_nm <= high))).size:
+                raise DataError(f"[detector]: has no wavelength from {low:g} to {high:g} nm")
+            self._columns = slice(inside[0], inside[-1] + 1)
+            self.wavelength_nm = self.wavelength_nm[self._columns]
+        self.shape = len(self._fibres) or detector.shape[0], len(range(detector.shape[1])[self._columns])
+
+    def dtype(self, frames: int) -> np.dtype[np.generic]:
+        """Return the stored type: the detector's own, unless values are averaged."""
+        return np.dtype(np.float32) if frames > 1 or self._fibres else self.detector.dtype
+
+    def used(self, frame: Block) -> Block:
+        """Return the pixels of a frame that are kept, with the fibres' rows one after another."""
+        if (frame.shape, frame.dtype) != (self.detector.shape, self.detector.dtype):
+            raise DataError(f"[detector]: its frames changed to {frame.dtype} of shape {frame.shape}")
+        frame = frame[:, self._columns]
+        return np.concatenate([frame[rows] for rows in self._fibres]) if self._fibres else frame
+
+    def mean(self, frames: Iterable[Block], count: int) -> tuple[Block, float]:
+        """Return what to store of `count` used frames, and the share of it that is saturated.
+
+        A mean is NaN if any count in it is saturated.
+        """
+        total: Block | None = None
+        clipped = None
+        for frame in frames:
+            if not frame.max() < self.level:
+                clipped = (frame >= self.level) | (False if clipped is None else clipped)
+            if count == 1 and not self._fibres:
+                return frame, 0.0 if clipped is None else np.count_nonzero(clipped) / clipped.size
+            exact = np.float32 if count * self.level < 1 << 24 else np.float64
+            total = frame.astype(exact) if total is None else np.add(total, frame, out=total)
+        assert total is not None
+        total /= count
+        if clipped is not None:
+            np.copyto(total, np.nan, where=clipped)
+        if self._fibres:
+            ends = np.cumsum([rows.stop - rows.start for rows in self._fibres])
+            total = np.array([part.mean(0, np.float64) for part in np.split(total, ends[:-1])])
+        return total.astype(np.float32, copy=False), 0.0 if clipped is None else float(np.isnan(total).mean())

@@ -1,0 +1,295 @@
+"""The open devices, and the rules that keep the lights safe."""
+
+import functools
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from hsqtool.acquire import manual, micromanager, ocean, rig_file, varispec
+from hsqtool.acquire.devices import Clock, Detector, Device, Light, Prompt, Selector, Worker
+from hsqtool.acquire.plan import REFERENCES, Plan
+from hsqtool.acquire.readout import Readout
+from hsqtool.acquire.rig_file import SELECTORS
+from hsqtool.cube.core import Block
+from hsqtool.cube.errors import DataError, note
+
+if TYPE_CHECKING:
+    from hsqtool.acquire.virtual.bench import Bench
+
+Kind = TypeVar("Kind", bound=Device)
+TIMEOUT_S, OPENING_S, SIMULATING_S = 10.0, 2 * varispec.INITIALISING_S, 3600.0
+EXPOSURE_TOLERANCE = 0.05
+"""How far a detector may round an exposure. The rounded one is what a cube records."""
+_ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+_SUSPENDING = ("SIGTSTP", "SIGTTIN", "SIGTTOU")
+
+
+@dataclass(frozen=True)
+class Opened(Generic[Kind]):
+    """A device, and the worker through which it must be called."""
+
+    device: Kind
+    call: Worker
+
+
+class Rig:
+    """A context in which a plan's devices are open. Every light is off on entering, and on leaving by any path.
+
+    A signal only leaves a mark, so none can cut short the switching off. The next wait sees the mark and unwinds,
+    and the signal is raised again when the lights are off. Suspending, as by Ctrl-Z, is ignored.
+    """
+
+    detector: Opened[Detector]
+    readout: Readout
+
+    def __init__(self, plan: Plan, prompt: Prompt, *, seed: int = 0, threads: int | None = None) -> None:
+        self.plan, self.file, self._prompt = plan, plan.rig, prompt
+        self.clock = Clock(simulated=bool(self.file.virtual and not self.file.virtual.real_time))
+        self.bench: Bench | None = None
+        if self.file.virtual:
+            from hsqtool.acquire.virtual import bench  # loads the photon kernel
+
+            self.bench = bench.Bench(plan, self.clock, seed=seed, threads=threads)
+        self.lights: dict[str, Opened[Light]] = {}
+        self.selectors: dict[str, Opened[Selector]] = {}
+        self._opened: list[Opened[Any]] = []
+        self._workers: list[Worker] = []
+        self._handlers: dict[int, Any] = {}
+        self._signal: int | None = None
+        self._core: micromanager.Core | None = None
+        self._target: str | None = None
+        self._lit: tuple[str, float] | None = None
+        self._lit_s: dict[tuple[str | None, str], float] = {}
+        self._positions: dict[str, float] = {}
+        self._exposures_ms: dict[float, float] = {}
+        self._exposure_ms, self._stale_frames = 0.0, 0
+
+    def __enter__(self) -> Self:
+        try:
+            self._catch_signals()
+            self._open_all()
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        try:
+            safe = self.shut()
+            stuck = any(opened.call.busy for opened in self._opened)  # closing would pull its driver from under it
+            for opened in reversed(self._opened):
+                if not (opened.call.busy or (stuck and opened.device is self._core)):
+                    with suppress(DataError):
+                        opened.call.result(opened.call.submit(opened.device.close), checked=False)
+        finally:
+            for worker in self._workers:
+                worker.stop()
+            for number, handler in self._handlers.items():
+                signal.signal(number, handler)
+        if self._signal:
+            signal.raise_signal(self._signal)
+        if not (safe or failure):
+            raise DataError("the scans are complete, but a light may still be on")
+
+    def _catch_signals(self) -> None:
+        def mark(number: int, frame: object) -> None:
+            self._signal = self._signal or number
+
+        if threading.current_thread() is threading.main_thread():
+            for name in (*_ENDING, *_SUSPENDING):
+                if (number := getattr(signal, name, None)) and signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._handlers[number] = signal.signal(number, mark if name in _ENDING else signal.SIG_IGN)
+
+    def check(self) -> None:
+        """Give up if a signal has come, or a light has reached its limit."""
+        if self._signal:
+            raise DataError(f"stopped by {signal.Signals(self._signal).name}")
+        if self._lit and (most := self.file.light[self._lit[0]].max_on_s) and self.lit_s(self._lit[0]) > most:
+            raise DataError(f"[light.{self._lit[0]}]: has been on for its max_on_s of {most:g}")
+
+    def worker(self, name: str, timeout_s: float) -> Worker:
+        """Return a new worker that lasts as long as the rig is open."""
+        self._workers.append(Worker(name, timeout_s, self.check))
+        return self._workers[-1]
+
+    def _open(self, name: str, table: rig_file.Device, make: Callable[[float], Kind]) -> Opened[Kind]:
+        usual = {"manual": self.file.operator_timeout_s, "virtual": SIMULATING_S}.get(table.driver, TIMEOUT_S)
+        timeout_s = table.timeout_s or usual
+        call = self.worker(name, timeout_s + 0.5)  # a driver's own time-out, with its better message, comes first
+        # A signal waits for a light to open, or there would be no way to switch it off.
+        future = call.submit(make, timeout_s)
+        device = call.result(future, extra_s=OPENING_S, checked=table.driver != "micromanager")
+        self._opened.append(opened := Opened(device, call))
+        return opened
+
+    def _open_all(self) -> None:
+        lights, failures = {f"[light.{name}]": (name, table) for name, table in self.file.light.items()}, []
+        if own := self.file.micromanager:
+            whole = rig_file.Device(driver="micromanager", timeout_s=own.timeout_s)
+            core = self._open("[micromanager]", whole, lambda _: micromanager.Core(own, self.plan.folder))
+            self._core = core.device
+            named = {getattr(table, "shutter", None) for table in self.file.light.values()} | set(own.keep_open)
+            for shutter in (shutter for shutter in core.device.shutters if shutter not in named):
+                label = f"shutter '{shutter}'"
+                lights[label] = label, rig_file.MicroManagerLight(driver="micromanager", shutter=shutter)
+        for label, (name, light) in lights.items():
+            try:
+                self.lights[name] = self._open(label, light, functools.partial(self._light, name, light))
+            except DataError as error:  # the others must still be switched off
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        for opened in sorted(self.lights.values(), key=lambda opened: isinstance(opened.device, manual.Switch)):
+            opened.call(opened.device.switch, False)
+        if own:
+            core.call(core.device.configure)
+            self.check_lights()
+        self.detector = self._open("[detector]", self.file.detector, self._detector)
+        self.readout = Readout(self.file, self.detector.device)
+        for key, table in self.file.selectors.items():
+            self.selectors[key] = self._open(f"[{SELECTORS[key]}]", table, functools.partial(self._selector, key))
+            low, high = self.selectors[key].device.limits
+            if outside := [value for scan in self.file.scan for value in scan.values(key) if not low <= value <= high]:
+                raise DataError(f"[{SELECTORS[key]}]: goes from {low:g} to {high:g}, not to {outside[0]:g}")
+
+    def _light(self, name: str, table: rig_file.LightTable, timeout_s: float) -> Light:
+        if self._core and isinstance(table, rig_file.MicroManagerLight):
+            return micromanager.Lamp(self._core, table, timeout_s)
+        return self.bench.light(name) if self.bench else manual.Switch(name, self._prompt)
+
+    def _selector(self, key: str, timeout_s: float) -> Selector:
+        table = self.file.selectors[key]
+        if self._core and isinstance(table, rig_file.MicroManagerSelector):
+            return micromanager.selector(self._core, table, timeout_s)
+        if isinstance(table, rig_file.VariSpecSelector):
+            return varispec.VariSpec(table, timeout_s)
+        name = "fibre" if key == "separation_mm" else f"{SELECTORS[key]} filter"
+        return self.bench.selector(key) if self.bench else manual.Dial(name, key[-2:], self._prompt)
+
+    def _detector(self, timeout_s: float) -> Detector:
+        table = self.file.detector
+        if self._core and isinstance(table, rig_file.MicroManagerCamera):
+            return micromanager.Camera(self._core, table, timeout_s)
+        if isinstance(table, rig_file.OceanSpectrometer):
+            return ocean.Spectrometer(table)
+        if isinstance(table, rig_file.ManualCamera):
+            return manual.SavedFrames(table, self.plan.folder, self._prompt)
+        assert self.bench
+        return self.bench.camera()
+
+    @property
+    def identities(self) -> dict[str, Any]:
+        """What each device says it is."""
+        return {opened.call.name.strip("[]"): opened.device.identity for opened in self._opened}
+
+    def shut(self) -> bool:
+        """Switch every light off at once, whatever any of them does. Return whether all are known to be off."""
+        by_hand = [opened for opened in self.lights.values() if isinstance(opened.device, manual.Switch)]
+        calls = [(o.call, o.call.submit(o.device.switch, False)) for o in self.lights.values() if o not in by_hand]
+        problems = [f"{opened.call.name}: is worked by hand" for opened in by_hand if opened.device.is_on()]
+        for call, future in calls:
+            try:
+                call.result(future, checked=False)
+            except DataError as error:
+                problems.append(str(error))
+        self._went_dark()
+        for problem in problems:
+            note(f"A LIGHT MAY BE ON; SWITCH IT OFF. {problem}")
+        return not problems
+
+    @contextmanager
+    def dark_after(self) -> Iterator[None]:
+        """Switch off at the end of the block, before anything else is tidied up."""
+        try:
+            yield
+            self.illuminate(None)
+        except BaseException:
+            self.shut()
+            raise
+
+    def _went_dark(self) -> None:
+        if self._lit:
+            self._lit_s[self._target, self._lit[0]] = self.lit_s(self._lit[0])
+        self._lit = None
+
+    def lit_s(self, name: str) -> float:
+        """Return how long a light has shone on what is under the detector."""
+        now = self.clock.now() - self._lit[1] if self._lit and self._lit[0] == name else 0.0
+        return self._lit_s.get((self._target, name), 0.0) + now
+
+    def illuminate(self, name: str | None) -> None:
+        """Have only this light on, or none."""
+        if self._lit and self._lit[0] != name:
+            light = self.lights[self._lit[0]]
+            light.call(light.device.switch, False)
+            self._went_dark()
+        if name and not self._lit:
+            self.lights[name].call(self.lights[name].device.switch, True)
+            self._lit = name, self.clock.now()
+            self.clock.sleep(self.file.light[name].settle_ms / 1e3, self.check)
+
+    def check_lights(self) -> None:
+        """Refuse to go on unless every light says what it should."""
+        answers = [(name, light.call, light.call.submit(light.device.is_on)) for name, light in self.lights.items()]
+        for name, call, answer in answers:
+            if (on := call.result(answer)) != (self._lit is not None and name == self._lit[0]):
+                raise DataError(f"{call.name}: is {'on' if on else 'off'}, but should not be")
+
+    def place(self, target: str) -> None:
+        """Have a sample or reference put under the detector. A run with only one takes it to be there."""
+        if target != self._target:
+            if self.bench:
+                self.bench.place(target)
+            elif len(self.plan.targets) > 1:
+                operator = self.worker("the operator", self.file.operator_timeout_s)
+                operator(self._prompt, f"Put {REFERENCES.get(target, target)} in place")
+                operator.stop()
+            self._target = target
+
+    def tune(self, positions: Mapping[str, float]) -> dict[str, float]:
+        """Move the selectors together, let them settle, and return the positions that they read back."""
+        wanted = {key: position for key, position in positions.items() if key in self.selectors}
+        moves, settled = {}, self.clock.now()
+        for key, position in wanted.items():
+            if position != self._positions.get(key):
+                selector = self.selectors[key]
+                moves[key] = selector.call.submit(selector.device.move, position)
+                if isinstance(selector.device, manual.Dial):  # one prompt at a time
+                    selector.call.result(moves[key])
+        for key, move in moves.items():
+            self.selectors[key].call.result(move)
+            settled = max(settled, self.clock.now() + self.file.selectors[key].settle_ms / 1e3)
+        self._positions |= wanted
+        self.clock.sleep(settled - self.clock.now(), self.check)
+        found = {key: self.selectors[key].call(self.selectors[key].device.position) for key in wanted}
+        for key, position in wanted.items():
+            if not abs(found[key] - position) <= self.file.selectors[key].tolerance:
+                raise DataError(f"[{SELECTORS[key]}]: was sent to {position:g} but reads {found[key]:g}")
+        return found
+
+    def set_exposure(self, exposure_ms: float) -> float:
+        """Set the exposure, and return it as the detector has rounded it, which must never change."""
+        found = self.detector.call(self.detector.device.set_exposure, exposure_ms)
+        first = self._exposures_ms.setdefault(exposure_ms, found)
+        if not (abs(found / exposure_ms - 1) <= EXPOSURE_TOLERANCE and abs(found / first - 1) <= 1e-3):
+            raise DataError(
+                f"[detector]: was set to {exposure_ms:g} ms but reads {found:g}; keep within its limits, and switch"
+                " its automatic exposure off"
+            )
+        if exposure_ms != self._exposure_ms:
+            self._exposure_ms, self._stale_frames = exposure_ms, self.file.detector.discard_after_change
+        return found
+
+    def frames(self, count: int) -> Iterator[Block]:
+        """Yield the used pixels of fresh frames, with the lights checked before and after."""
+        self.check_lights()
+        for index in range(-max(self._stale_frames, self.file.detector.discard_frames), count):
+            frame = self.detector.call(self.detector.device.snap, extra_s=2e-3 * self._exposure_ms)
+            self._stale_frames = 0
+            if index == count - 1:
+                self.check_lights()
+            if index >= 0:
+                yield self.readout.used(frame)

@@ -1,0 +1,294 @@
+"""The scan loop."""
+
+import math
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hsqtool.acquire.devices import Prompt
+from hsqtool.acquire.plan import PRESCAN_FRAMES, Plan, Point, Take
+from hsqtool.acquire.rig import Rig
+from hsqtool.acquire.rig_file import Scan, Step
+from hsqtool.cube.acquisition import AcquisitionWriter
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.inputs import PathLike
+from hsqtool.cube.meta import Meta
+from hsqtool.cube.output import write_text
+from hsqtool.cube.parallel import Progress
+from hsqtool.cube.table import format_table
+from hsqtool.cube.writer import history_step
+
+MANIFEST = "manifest.csv"
+DISK_TIMEOUT_S = 60.0
+LATE_S = 2.0
+_PRESCAN_FACTOR = 8.0
+
+
+def _nobody(instruction: str) -> None:
+    raise DataError(f"'{instruction}' needs an operator; pass a prompt")
+
+
+def acquire(
+    plan: Plan,
+    folder: PathLike,
+    *,
+    prompt: Prompt = _nobody,
+    finished: Callable[[str], None] | None = None,
+    progress: Progress | None = None,
+    step: dict[str, Any] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Take a plan's cubes into a folder, and return the plan's figures with the exposures and duration reached.
+
+    Parameters
+    ----------
+    finished
+        Gets the name of each sample or time point once its cubes are complete. Like `progress`, it is called on
+        another thread, so it may take its time.
+    step
+        The entry for the cubes' history.
+    seed, threads
+        For a virtual rig.
+    """
+    folder, figures = Path(folder), plan.figures()
+    names = [f"{take.name}.h5" for take in plan.takes]
+    if plan.whole:
+        names += [MANIFEST, *(["phantoms.csv", "truth"] if plan.rig.virtual else [])]
+    if folder.exists() and not folder.is_dir():
+        raise DataError(f"{folder}: is a file; name a folder")
+    if taken := [folder / name for name in names if (folder / name).exists() or (folder / name).is_symlink()]:
+        raise DataError(f"{taken[0]}: exists, and raw data is never replaced; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    if (free := shutil.disk_usage(folder).free) < figures["bytes"]:
+        raise DataError(f"{folder}: has {free / 1e6:,.0f} MB free, but the run needs {figures['bytes'] / 1e6:,.0f} MB")
+    with Rig(plan, prompt, seed=seed, threads=threads) as rig:
+        run = _Run(rig, folder, step or history_step("acquire"), finished, progress)
+        run.all()
+        figures |= {"exposure_ms": run.exposures, "took_s": rig.clock.now() - run.started}
+    run.last_news.result()
+    return figures
+
+
+class _Run:
+    """One run of a plan on an open rig."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        folder: Path,
+        step: dict[str, Any],
+        finished: Callable[[str], None] | None,
+        progress: Progress | None,
+    ) -> None:
+        self.rig, self.plan, self.file, self.folder = rig, rig.plan, rig.file, folder
+        self.finished, self.progress, self.started = finished, progress, rig.clock.now()
+        self.step = step | {"rig": rig.file.model_dump(mode="json", exclude_defaults=True), "devices": rig.identities}
+        self.disk, self.news = rig.worker(str(folder), DISK_TIMEOUT_S), rig.worker("news", math.inf)
+        self.last_news: Future[Any] = self.news.submit(lambda: None)
+        self.exposures = {take.scan.name: self.plan.exposures(take.scan) for take in self.plan.takes}
+        self.done, self.total = 0, sum(len(self.exposures[take.scan.name]) for take in self.plan.takes)
+        self.manifest: list[dict[str, Any]] = []
+
+    def all(self) -> None:
+        """Make the pre-scans, references, darks and scans."""
+        plan, rig = self.plan, self.rig
+        for exposure_ms in {value for values in self.exposures.values() for value in values}:
+            rig.set_exposure(exposure_ms)  # one that the detector cannot do shows before any light is on
+        if rig.bench and plan.whole:
+            rig.bench.write_common_truth(self.folder)
+        for scan in plan.prescans:
+            rig.place(plan.prescan_sample)
+            self._prescan(scan)
+        for take in plan.references:
+            rig.place(take.target or "")
+            if not take.scan.exposure_ms:
+                self._prescan(take.scan)
+            self._take(take)
+        if plan.points:
+            rig.place(plan.points[0].sample)
+        for take in plan.darks:
+            self._take(take)
+        sample, zero = None, 0.0
+        for point in plan.points:
+            if point.sample != sample:
+                rig.place(sample := point.sample)
+                zero = rig.clock.now()
+            self._point(point, zero)
+
+    def _point(self, point: Point, zero: float) -> None:
+        rig, row = self.rig, dict[str, Any](name=point.name, sample=point.sample)
+        if (series := self.file.series) and point.time_min is not None:
+            due = zero + 60 * point.time_min
+            if rig.clock.now() > due + LATE_S:
+                note(f"{point.name} starts {rig.clock.now() - due:.0f} s late; its time_min is the true one")
+            elif point.time_min:
+                with rig.dark_after():
+                    rig.illuminate(series.treatment)
+                    rig.clock.sleep(due - rig.clock.now(), rig.check)
+            row["time_min"] = round((rig.clock.now() - zero) / 60, 3)
+            if series.treatment and (irradiance := self.file.light[series.treatment].irradiance_mw_per_cm2):
+                row["dose_j_per_cm2"] = round(irradiance * rig.lit_s(series.treatment) / 1e3, 4)
+        if rig.bench:
+            rig.bench.place(point.sample, row.get("time_min", 0.0), row.get("dose_j_per_cm2", 0.0))
+        for take in point.takes:
+            self._take(take, row.get("time_min"))
+            row[take.scan.name] = f"{take.name}.h5"
+        if self.plan.whole:
+            if rig.bench:
+                rig.bench.write_truth(self.folder, point.name, self.step)
+            self.manifest.append(row)
+            self.disk(write_text, self.folder / MANIFEST, format_table([row, *(r.values() for r in self.manifest)]))
+        if self.finished:
+            self.last_news = self.news.submit(self._tell, self.last_news, point.name)
+
+    def _tell(self, before: Future[Any], name: str) -> None:
+        """Call `finished`. Its first failure is passed along, to be raised once the scans are safe."""
+        before.result()
+        assert self.finished
+        self.finished(name)
+
+    def _steps(self, scan: Scan, *, lit: bool) -> Iterator[tuple[int, Step, dict[str, float]]]:
+        """Yield each step once it is tuned, settled, read back and lit."""
+        before = None
+        for index, step in enumerate(scan.steps()):
+            if not self.plan.stays_lit(before, step):
+                self.rig.illuminate(None)
+            positions = self.rig.tune(step.positions)
+            self.rig.illuminate(step.light if lit else None)
+            yield index, step, positions
+            before = step
+
+    def _peak(self, exposure_ms: float) -> float:
+        self.rig.set_exposure(exposure_ms)
+        frame = next(self.rig.frames(1)).ravel()
+        rank = frame.size - 1 - int(self.file.prescan.ignore_brightest * frame.size)
+        return float(np.partition(frame, rank)[rank])
+
+    def _prescan(self, scan: Scan) -> None:
+        """Shorten each step's exposure until what is under the detector fills the wanted share of its range."""
+        limits, level, exposures = self.file.prescan, self.rig.readout.level, self.exposures[scan.name]
+        offset = self._peak(limits.min_ms)
+        if not offset < limits.fill * level:
+            raise DataError(f"[detector]: reads {offset:g} of {level:g} with every light off; darken the room")
+        trial = limits.min_ms * _PRESCAN_FACTOR
+        with self.rig.dark_after():
+            for index, step, _ in self._steps(scan, lit=True):
+                longest, spent = exposures[index], 0.0
+                trial = min(trial, longest)
+                while True:
+                    peak, spent = self._peak(trial), spent + trial
+                    if peak < level:
+                        ideal = min(longest, trial * (limits.fill * level - offset) / max(peak - offset, 1e-9))
+                        if ideal <= _PRESCAN_FACTOR * trial or spent > (PRESCAN_FRAMES - 2) * limits.max_ms:
+                            break
+                        trial = _rounded(min(ideal, _PRESCAN_FACTOR * trial))
+                    elif trial <= limits.min_ms:
+                        raise DataError(
+                            f"{scan.name} at {step}: saturates at the pre-scan's min_ms of {limits.min_ms:g};"
+                            " dim the light, or raise ignore_brightest if that is glare"
+                        )
+                    else:
+                        longest, trial = 0.95 * trial, max(_rounded(trial / _PRESCAN_FACTOR), limits.min_ms)
+                exposures[index] = trial = max(_rounded(ideal), limits.min_ms)
+
+    def _take(self, take: Take, time_min: float | None = None) -> None:
+        rig, exposures = self.rig, self.exposures[take.scan.name]
+        rounded = {exposure_ms: rig.set_exposure(exposure_ms) for exposure_ms in reversed(exposures)}
+        meta = self._meta(take, [rounded[exposure_ms] for exposure_ms in exposures], time_min)
+        temperatures = {
+            f"{key[:-3]}_celsius": celsius
+            for key, selector in rig.selectors.items()
+            if math.isfinite(celsius := selector.call(selector.device.temperature))
+        }
+        log = ["time_s", "exposure_ms", "saturated", *rig.selectors, *temperatures]
+        writing: Future[None] | None = None
+        worst = 0.0
+        with self._writer(take, meta, log) as writer, rig.dark_after():
+            for index, step, record in self._steps(take.scan, lit=take.target is not None):
+                record |= {"exposure_ms": rig.set_exposure(exposures[index]), "time_s": rig.clock.now() - self.started}
+                values, record["saturated"] = rig.readout.mean(rig.frames(take.frames), take.frames)
+                if (worst := max(worst, record["saturated"])) > take.scan.max_saturated:
+                    raise DataError(
+                        f"{take.name} at {step}: {worst:.2%} is saturated, over max_saturated; shorten the exposure"
+                    )
+                if index + 1 == len(exposures) or self.file.light[step.light].pulsed:
+                    rig.illuminate(None)
+                if writing:
+                    self.disk.result(writing)
+                writing = self.disk.submit(writer.append, values, record | temperatures)  # while the next is tuned
+                self.done += 1
+                if self.progress:
+                    self.news.submit(self.progress, self.done, self.total)
+            assert writing
+            self.disk.result(writing)
+        if worst:
+            note(f"{take.name}: up to {worst:.3%} of a step is saturated, which calibrate will make invalid")
+
+    @contextmanager
+    def _writer(self, take: Take, meta: Meta, log: list[str]) -> Iterator[AcquisitionWriter]:
+        (rows, columns), steps = self.rig.readout.shape, len(self.exposures[take.scan.name])
+        by_rows, dtype = self.file.takes_spectra, self.rig.readout.dtype(take.frames)
+        path, shape = self.folder / f"{take.name}.h5", (rows * steps, 1, columns) if by_rows else (rows, columns, steps)
+        opening = self.disk.submit(lambda: AcquisitionWriter(path, shape, dtype, meta, by_rows=by_rows, log=log))
+        writer = self.disk.result(opening, checked=False)
+        try:
+            yield writer
+        except BaseException:
+            with suppress(DataError):
+                self.disk.result(self.disk.submit(writer.close), checked=False)
+            if 0 < writer.finished < (shape[0] if by_rows else steps):
+                note(f"{path}: is incomplete; 'hsqtool convert --salvage' copies what was finished")
+            raise
+        self.disk.result(self.disk.submit(writer.close), checked=False)
+
+    def _meta(self, take: Take, exposures: list[float], time_min: float | None) -> Meta:
+        file, steps = self.file, take.scan.steps()
+        columns: dict[str, list[Any]] = {
+            "excitation_nm": [file.excitation_nm(step) for step in steps],
+            "exposure_ms": exposures,
+            "gain": [file.detector.gain] * len(steps),
+            "irradiance_mw_per_cm2": [take.target and file.light[step.light].irradiance_mw_per_cm2 for step in steps],
+        }
+        emission = [step.positions.get("emission_nm") for step in steps]
+        meta = Meta(
+            quantity="counts",
+            units="counts",
+            saturation_level=self.rig.readout.level,
+            time_min=time_min,
+            camera="staring",
+            history=(self.step | {"cube": take.name, "frames": take.frames},),
+        )
+        if not file.takes_spectra:
+            columns |= {"wavelength_nm": emission, "fwhm_nm": [file.emission and file.emission.fwhm_nm] * len(steps)}
+            return meta.replace(**_known(columns))
+        columns |= {"light": [step.light for step in steps], "emission_nm": emission}
+        columns |= {"separation_mm": [step.positions.get("separation_mm") for step in steps]}
+        columns |= {"time_min": [time_min] * len(steps)}
+        labels = {key: np.repeat(values, len(file.fibres) or 1) for key, values in _known(columns).items()}
+        if file.fibres:
+            labels["separation_mm"] = np.tile([fibre.separation_mm for fibre in file.fibres], len(steps))
+        name = take.name.removesuffix(f"_{take.scan.name}")  # the spectra of one sample and time share it
+        labels = {"name": np.full(len(labels["light"]), name), **labels}
+        return meta.replace(wavelength_nm=self.rig.readout.wavelength_nm, row_label=labels)
+
+
+def _known(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    return {key: values for key, values in columns.items() if None not in values}
+
+
+def _rounded(exposure_ms: float) -> float:
+    """Round down to two figures.
+
+    Examples
+    --------
+    >>> _rounded(1299.0), _rounded(0.0456), _rounded(200.0)
+    (1200.0, 0.045, 200.0)
+    """
+    unit = 10.0 ** (math.floor(math.log10(exposure_ms)) - 1)
+    return round(math.floor(exposure_ms / unit + 1e-9) * unit, 9)

@@ -1,0 +1,1 @@
+"""A simulated camera, filters and lights, and the samples that they look at."""

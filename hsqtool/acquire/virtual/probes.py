@@ -1,0 +1,163 @@
+"""Layered samples under a fibre probe."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.interpolate import BarycentricInterpolator, PchipInterpolator
+
+from hsqtool.acquire.virtual import settings
+from hsqtool.acquire.virtual.sample import Sample, State, named_spectra
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.optics import materials
+from hsqtool.optics.fluorescence import fluorescence
+from hsqtool.optics.fluorophores import FLUOROPHORES
+from hsqtool.optics.materials import Array, power_law
+from hsqtool.optics.media import Media, layered
+from hsqtool.optics.plan import Plan
+from hsqtool.optics.probe import Probe, Source
+from hsqtool.optics.simulate import simulate
+
+SILICA = 1.46
+
+
+def _by_layer(*columns: Array) -> Array:
+    return np.stack(np.broadcast_arrays(*columns), -1)
+
+
+class Skin(Sample):
+    """Epidermis, dermis and a gel with chlorin e6, under a 0.6 mm source fibre.
+
+    The escape of light from each layer is traced at three stages of clearing and every 10 nm, and interpolated.
+    """
+
+    SOURCE = Source(kind="fibre", diameter_mm=0.6, na=0.22)
+    THICKNESS_MM = (0.091, 1.052, np.inf)
+
+    def __init__(
+        self,
+        table: settings.Skin,
+        probe: Probe,
+        wavelength_nm: Array,
+        excitations: Sequence[float],
+        threads: int | None,
+    ) -> None:
+        self.table, self.probe, self.wavelength_nm, self.excitations = table, probe, wavelength_nm, list(excitations)
+        self.plan = Plan(photons=table.photons, threads=threads)
+        peak = table.chlorin_uM * FLUOROPHORES["chlorin_e6"].mua(np.arange(380.0, 420)).max()
+        self.peak_mua = {  # in each layer
+            "collagen": (0, 0.03, 0),
+            "elastin": (0, 0.004, 0),
+            "nadh": (0.3, 0, 0),
+            "fad": (0.25, 0.01, 0),
+            "chlorin_e6": (0, 0, peak),
+        }
+
+    def _absorptions(self, wavelength_nm: Array) -> dict[str, Array]:
+        return {
+            name: np.outer(FLUOROPHORES[name].absorption(wavelength_nm), mua) for name, mua in self.peak_mua.items()
+        }
+
+    def _media(self, wavelength_nm: Array, cleared: float) -> Media:
+        blood = materials.blood_mua(wavelength_nm, fraction=0.0005, saturation=0.5, vessel_diameter_mm=0.02)
+        mua = _by_layer(0.03 + 0.005 * materials.melanin_mua(wavelength_nm), 0.02 + blood, np.array(0.1))
+        skin = power_law(wavelength_nm, value=1 - self.table.clearing * cleared, power=1.3)
+        musp = _by_layer(4 * skin, 2.5 * skin, power_law(wavelength_nm, value=1.6, power=1.3))
+        mua = mua + sum(self._absorptions(wavelength_nm).values())
+        return layered(
+            thickness_mm=self.THICKNESS_MM, n=1.4, g=0.8, mua_per_mm=mua, mus_per_mm=5 * musp, n_above=SILICA
+        )
+
+    def _cleared(self, state: State) -> float:
+        return -np.expm1(-state.time_min / self.table.clearing_min)
+
+    @functools.cached_property
+    def _log_escape(self) -> BarycentricInterpolator:
+        """Gives ``(excitation, wavelength, fibre, layer)`` for a stage of clearing."""
+        low, high = self.wavelength_nm.min(), self.wavelength_nm.max()
+        nodes, stages, logs = np.linspace(low, high + 1e-6, int((high - low) // 10) + 2), (0, 0.5, 1), []
+        for cleared in stages:
+            media = self._media(np.array(self.excitations), cleared), self._media(nodes, cleared)
+            escape = fluorescence(*media, 1.0, source=self.SOURCE, probe=self.probe, plan=self.plan).by_layer.value
+            logs.append(PchipInterpolator(nodes, np.log(escape + 1e-12), axis=1)(self.wavelength_nm))
+        return BarycentricInterpolator(stages, logs)
+
+    def _glows(self, state: State, excitation_nm: float) -> dict[str, Array]:
+        escape = np.exp(self._log_escape(self._cleared(state))[self.excitations.index(excitation_nm)])
+        return {
+            name: (escape @ mua[0]).T
+            * FLUOROPHORES[name].quantum_yield
+            * FLUOROPHORES[name].emission(self.wavelength_nm)
+            for name, mua in self._absorptions(np.array([excitation_nm])).items()
+        }
+
+    def fluorescence(self, state: State, excitation_nm: float, wavelength_nm: Array) -> Array:
+        return np.sum(list(self._glows(state, excitation_nm).values()), axis=0)
+
+    def reflectance(self, state: State, wavelength_nm: Array) -> Array:
+        media, plan = (
+            self._media(wavelength_nm, self._cleared(state)),
+            self.plan.replace(photons=25 * self.plan.photons),
+        )
+        collected = simulate(media, source=self.SOURCE, probe=self.probe, plan=plan).fibres
+        assert collected
+        return collected.value.T
+
+    def truth(self, state: State) -> dict[str, Cube]:
+        """Return each fluorophore's part of every spectrum, and the skin's scattering."""
+        musp = self._media(self.wavelength_nm, self._cleared(state)).mus_per_mm.T / 5
+        scattering = {f"musp{layer}_per_mm": values for layer, values in enumerate(musp, 1)}
+        found = {"_scattering.csv": named_spectra(scattering, self.wavelength_nm)}
+        parts = [
+            (name, excitation, separation, spectrum)
+            for excitation in self.excitations
+            for name, glow in self._glows(state, excitation).items()
+            for separation, spectrum in zip(self.probe.separations_mm, glow, strict=True)
+        ]
+        if parts:
+            *labels, spectra = zip(*parts, strict=True)
+            found[".h5"] = Cube.from_array(spectra).with_meta(
+                wavelength_nm=self.wavelength_nm,
+                row_label=dict(zip(("name", "excitation_nm", "separation_mm"), labels, strict=True)),
+                time_min=state.time_min,
+            )
+        return found
+
+
+class Mucosa(Sample):
+    """Epithelium on stroma. Dysplasia triples the scattering above; below, it doubles the blood and scatters less."""
+
+    def __init__(self, table: settings.Mucosa, probe: Probe, wavelength_nm: Array, threads: int | None) -> None:
+        self.table, self.probe, self.wavelength_nm = table, probe, wavelength_nm
+        self.plan = Plan(photons=table.photons, threads=threads)
+
+    def _properties(self, name: str) -> dict[str, Array]:
+        nm, ill = self.wavelength_nm, name == "dysplastic"
+        if name == "phantom":
+            top = bottom = power_law(nm, value=0.1, power=1), power_law(nm, value=1.5, power=1)
+        else:
+            blood = materials.haemoglobin_mua(nm, mg_per_ml=2.0 if ill else 1.0, saturation=self.table.saturation)
+            top = power_law(nm, value=0.2, power=1.5), power_law(nm, value=1.5 if ill else 0.5, power=1)
+            bottom = blood, power_law(nm, value=1.65 if ill else 2.2, power=1)
+        return dict(zip(("mua1_per_mm", "musp1_per_mm", "mua2_per_mm", "musp2_per_mm"), (*top, *bottom), strict=True))
+
+    def reflectance(self, state: State, wavelength_nm: Array) -> Array:
+        mua1, musp1, mua2, musp2 = self._properties(state.name).values()
+        media = layered(
+            thickness_mm=[self.table.thickness_mm, np.inf],
+            n=1.34,
+            g=0.9,
+            mua_per_mm=_by_layer(mua1, mua2),
+            mus_per_mm=10 * _by_layer(musp1, musp2),
+            n_above=SILICA,
+        )
+        collected = simulate(media, probe=self.probe, plan=self.plan).fibres
+        assert collected
+        return collected.value.T
+
+    def fluorescence(self, state: State, excitation_nm: float, wavelength_nm: Array) -> Array:
+        raise DataError("the virtual mucosa has no fluorophores; use a light without wavelength_nm")
+
+    def truth(self, state: State) -> dict[str, Cube]:
+        return {".csv": named_spectra(self._properties(state.name), self.wavelength_nm)}

@@ -1,0 +1,109 @@
+"""The ``[virtual]`` table: which sample is simulated, and how."""
+
+import itertools
+import string
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hsqtool.acquire.values import Amount, Amounts, Positive, Positives, Share
+from hsqtool.cube.settings import Settings
+
+Side = Annotated[int, Field(strict=True, ge=8, le=2048)]
+Photons = Annotated[int, Field(strict=True, ge=500, le=10**9)]
+
+
+class _Virtual(Settings):
+    real_time: bool = False
+    read_noise: Amount = 3.0
+
+
+class Imaged(_Virtual):
+    """A sample under the camera."""
+
+    shape: tuple[Side, Side] = (240, 320)
+    photons: Photons = 20_000
+    motion_px: Amount = 0.0
+
+
+class Phantoms(Imaged):
+    """Every combination of these amounts; by default, the HS-QFNet paper's 40."""
+
+    sample: Literal["phantoms"]
+    intralipid_percent: Positives = Field([0.25, 0.5, 1.0, 2.0])
+    blood_percent: Amounts = Field([0.5, 1.0], max_length=26)
+    ppix_uM: Amounts = Field([1.0, 2.0, 4.0, 8.0, 16.0])
+    pipetting_error: Annotated[Share, Field(le=0.2)] = 0.0
+
+    def recipes(self) -> dict[str, tuple[float, float, float]]:
+        """Return PpIX, Intralipid and blood by the paper's names, such as ``A3_2``."""
+        axes = (enumerate(amounts, 1) for amounts in (self.blood_percent, self.intralipid_percent, self.ppix_uM))
+        return {
+            f"{string.ascii_uppercase[group - 1]}{row}_{column}": (ppix, lipid, blood)
+            for (group, blood), (row, lipid), (column, ppix) in itertools.product(*axes)
+        }
+
+    def names(self) -> list[str]:
+        """Return what can be put under the detector."""
+        return list(self.recipes())
+
+
+class Tumour(Imaged):
+    """Tumours, one for each of `ppix_uM`, in skin whose scattering, blood and autofluorescence vary."""
+
+    sample: Literal["tumour"]
+    ppix_uM: Amounts = Field([8.0], max_length=9)
+    skin_ppix_uM: Amount = 0.0
+    autofluorescence: Amount = 1.0
+    saturation: Share = 1.0
+    bleaching_j_per_cm2: Positive = 150.0
+    photoproduct: Share = 0.0
+    glare: bool = False
+
+    def names(self) -> list[str]:
+        """Return what can be put under the detector."""
+        return ["tumour"]
+
+
+class Mouse(Imaged):
+    """A mouse with two dyes, a control with none, and the dyes in wells."""
+
+    sample: Literal["mouse"]
+    af680_uM: Amount = 0.15
+    af750_uM: Amount = 1.0
+    autofluorescence: Amount = 1.0
+    shift_nm: Annotated[float, Field(ge=-50, le=50)] = 8.0
+
+    def names(self) -> list[str]:
+        """Return what can be put under the detector."""
+        return ["mouse", "control", "wells"]
+
+
+class Skin(_Virtual):
+    """A strip of skin on a fluorescent gel, whose scattering falls by `clearing` as time passes."""
+
+    sample: Literal["skin"]
+    photons: Photons = 8_000
+    chlorin_uM: Amount = 500.0
+    clearing: Annotated[Share, Field(le=0.95)] = 0.5
+    clearing_min: Positive = 15.0
+
+    def names(self) -> list[str]:
+        """Return what can be put under the detector."""
+        return ["skin"]
+
+
+class Mucosa(_Virtual):
+    """Normal and dysplastic epithelium on stroma, and a uniform phantom to calibrate with."""
+
+    sample: Literal["mucosa"]
+    photons: Photons = 1_000_000
+    thickness_mm: Positive = 0.3
+    saturation: Share = 0.8
+
+    def names(self) -> list[str]:
+        """Return what can be put under the detector."""
+        return ["normal", "dysplastic", "phantom"]
+
+
+Virtual = Annotated[Phantoms | Tumour | Mouse | Skin | Mucosa, Field(discriminator="sample")]
