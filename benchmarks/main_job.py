@@ -43,7 +43,7 @@ def tile(source, stem, rows, columns):
     repeats = -(-rows // cube.shape[0]), -(-columns // cube.shape[1])
     with open(f"{stem}.img", "wb") as file:
         for plane in cube.read().transpose(2, 0, 1):
-            file.write(np.tile(plane, repeats)[:rows, :columns].tobytes())
+            file.write(np.tile(plane.round().astype(np.uint16), repeats)[:rows, :columns].tobytes())
     fields = {"lines": rows, "samples": columns, "bands": cube.shape[2], "data type": 12, "interleave": "bsq"}
     fields |= {"byte order": 0, "tint": 200, "wavelength": "{" + ", ".join(map(str, cube.meta.wavelength_nm)) + "}"}
     Path(f"{stem}.hdr").write_text("ENVI\n" + "".join(f"{key} = {value}\n" for key, value in fields.items()))
@@ -71,10 +71,11 @@ def main():
         seconds, memory = min(once() for _ in range(1 if full else 2))
         print(f"{label:48} {seconds:6.2f} s {rows * columns / seconds / 1e6:6.1f} Mpx/s {memory:6.0f} MB", flush=True)
 
-    for stem, name in {"lamp": "scene_lamp", "laser": "scene_laser", "dark": "dark", "white": "white"}.items():
-        tile(demo / "raw" / f"{name}.hdr", stem, rows, columns)
+    scans = {"lamp": "tumour_t00_reflectance", "laser": "tumour_t00_fluorescence", "dark": "reflectance_dark"}
+    for stem, name in (scans | {"white": "reflectance_white", "flat": "fluorescence_flat"}).items():
+        tile(demo / "scene" / f"{name}.h5", stem, rows, columns)
     lamp = "hsqtool calibrate lamp.hdr --dark dark.hdr --white white.hdr"
-    laser = "hsqtool calibrate laser.hdr --dark dark.hdr --flat white.hdr"
+    laser = "hsqtool calibrate laser.hdr --dark dark.hdr --flat flat.hdr --irradiance-mw-per-cm2 10"
     predict = f"hsqtool predict --model '{demo}/model.h5' -o map.h5"
     show("raw pair to map, by pipes", f"{laser} | {predict} --reflectance <({lamp})")
     show("raw pair to map, by pipes, --bin 4", f"{laser} --bin 4 | {predict} --reflectance <({lamp} --bin 4)")

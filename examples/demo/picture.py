@@ -11,7 +11,7 @@ from hsqtool.cube.reader import open_cube
 from hsqtool.prepare.geometry import binned
 
 folder = Path(sys.argv[1])
-truth = binned(open_cube(folder / "truth.h5"), 4).load()[..., 0]
+truth = binned(open_cube(folder / "scene/truth/tumour_t00.h5"), 4).load()[..., 0]
 figure = Figure(figsize=(12, 3.3), layout="constrained")
 panels = figure.subplots(1, 3)
 for panel, title, file in zip(
