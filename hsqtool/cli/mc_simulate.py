@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hsqtool.cli import _options as options
+from hsqtool.cli._device import Device, PhotonDevice, for_photons
 from hsqtool.cli._job import Job, with_job
 from hsqtool.cube.errors import DataError
 
@@ -56,6 +57,7 @@ def command(
         Method, typer.Option(help="Trace each wavelength, or trace once and rescale. Both are exact.")
     ] = Method.auto,
     seed: options.Seed = 0,
+    device: PhotonDevice = Device.auto,
     save_layers: Annotated[
         str | None, options.file_option(help="Write absorption by layer, or fluorescence by layer of origin.")
     ] = None,
@@ -89,6 +91,8 @@ def command(
             )
         except DataError as error:
             raise typer.BadParameter(f"--{str(error).replace('_', '-')}") from None
+        plan = plan.replace(device=for_photons(device))
+        job.options["device"] = job.figures["device"] = plan.device
         if is_mci(text, name):
             if (
                 job.options["output"] != "-"

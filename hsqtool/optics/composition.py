@@ -15,7 +15,7 @@ from hsqtool.cube.match import wavelengths_of
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.settings import Settings
 from hsqtool.optics import materials
-from hsqtool.optics.fluorophores import FLUOROPHORES
+from hsqtool.optics.fluorophores import FLUOROPHORES, SHORTEST_NM
 from hsqtool.optics.materials import Array
 from hsqtool.optics.media import phase_table
 
@@ -165,6 +165,7 @@ class Fluorophore(Settings):
         """Return its absorption at every wavelength."""
         if self.mua_per_mm is not None:
             return axis.values(self.mua_per_mm, "mua_per_mm")
+        materials.covered(axis.nm, SHORTEST_NM, np.inf, f"the absorption of {self.name}")
         if self.peak_mua_per_mm is not None:
             return self.peak_mua_per_mm * FLUOROPHORES[self.name].absorption(axis.nm)
         return FLUOROPHORES[self.name].mua(axis.nm, concentration_uM=self.concentration_uM or 0)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hsqtool.cube.errors import DataError
 from hsqtool.optics import _kernel as kernel
 from hsqtool.optics.materials import Array
 from hsqtool.optics.media import Media, layered
@@ -54,22 +55,27 @@ def path_tracer(
     ``p.weight * exp(-p.moves[..., 0] @ mua) @ collection(probe)(distance) / p.launched``, where ``distance``
     is the length of ``p.moves[..., 1:].sum(1)``. `cuts_mm` must rise.
     """
-    tracer = Tracer(medium, probe.source, plan, white=True, cuts_mm=cuts_mm, patience=patience)
-    return lambda numbers: _record(tracer, _accepted(tracer, numbers, probe)[0], len(numbers))
+    tracer = Tracer(medium, probe.source, plan, aperture=probe.na, white=True, cuts_mm=cuts_mm, patience=patience)
+
+    def trace(numbers: range) -> Paths:
+        tallies = _trace_again(tracer, _accepted(tracer, numbers)[0])
+        end, weight, _ = tallies.ends.T
+        return Paths(len(numbers), weight.astype(np.float64), end.astype(np.intp), tallies.moves)
+
+    return trace
 
 
-def _accepted(tracer: Tracer, numbers: range, probe: Probe) -> tuple[NDArray[np.int64], kernel.Tallies]:
+def _accepted(tracer: Tracer, numbers: range) -> tuple[NDArray[np.int64], kernel.Tallies]:
     """Find the few photons within the aperture. Tracing those again costs less than recording every path."""
-    tallies = tracer(numbers, ends=True)
-    end, _, aperture = tallies.ends.T
-    return np.flatnonzero((end == kernel.REFLECTED) & (aperture <= probe.na)) + numbers.start, tallies
+    tallies = tracer(numbers, accepted=True)
+    return np.sort(tallies.accepted[1:][: tallies.accepted[0]]).astype(np.int64) + numbers.start, tallies
 
 
-def _record(tracer: Tracer, numbers: NDArray[np.int64], launched: int) -> Paths:
-    tallies = tracer(numbers, ends=True, moves=True)
-    end, weight, _ = tallies.ends.T
-    kept = end != kernel.ABSORBED
-    return Paths(launched, weight[kept].astype(np.float64), end[kept].astype(np.intp), tallies.moves[kept])
+def _trace_again(tracer: Tracer, accepted: NDArray[np.int64]) -> kernel.Tallies:
+    tallies = tracer(accepted, ends=True, moves=True, accepted=True)
+    if tallies.accepted[0] != len(accepted):
+        raise DataError(f"the {tracer.device} device did not repeat a photon's path; use --method direct")
+    return tallies
 
 
 def _scalable(media: Media) -> NDArray[np.bool_]:
@@ -133,19 +139,19 @@ def condensed_batch(media: Media, source: Source, probe: Probe | None, plan: Pla
         forgetting = max(1 - base.g.max(), 1e-3)
         reach = fibres.bin_mm * len(fibres.table) * media.mus_per_mm.max() * forgetting
         patience = (10 + reach) ** 2 / (6 * forgetting)
-    tracer = Tracer(base, source, plan, white=True, cuts_mm=cuts, patience=patience)
+    tracer = Tracer(base, source, plan, aperture=probe.na if probe else 0, white=True, cuts_mm=cuts, patience=patience)
     at_once = VALUES_AT_ONCE // (len(cuts) + 4)
 
     def batch(numbers: range) -> Sums:
         detectors = fibres.table.shape[1] if fibres else kernel.FIRST_LAYER
         scores, lengths = np.zeros((len(media), 2, detectors)), np.zeros((len(media), detectors, media.layers))
         if probe:
-            chosen, first_pass = _accepted(tracer, numbers, probe)
+            chosen, first_pass = _accepted(tracer, numbers)
         else:
             chosen = np.arange(numbers.start, numbers.stop, dtype=np.int64)
         for start in range(0, len(chosen), at_once):
             part = chosen[start : start + at_once]
-            tallies = tracer(part, ends=True, moves=True)
+            tallies = _trace_again(tracer, part) if probe else tracer(part, ends=True, moves=True)
             end, weight, _ = tallies.ends.T
             kept = (end != kernel.ABSORBED) & (end != kernel.SPECULAR)
             moves = tallies.moves[kept][..., : 3 if fibres else 1].transpose(1, 2, 0)

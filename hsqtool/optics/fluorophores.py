@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from hsqtool.optics.materials import MUA_PER_MM_PER_UM, Array
 
+SHORTEST_NM = 320
+"""The models leave out the strong ultraviolet bands below this."""
 Bands = tuple[tuple[float, float, float], ...]
 """The centre (nm), full width at half maximum (nm) and relative height of each Gaussian."""
 

@@ -55,6 +55,8 @@ def parse_mci(text: str, name: str) -> list[Run]:
 
     def numbers(what: str, count: int, low: float = -np.inf, high: float = np.inf) -> list[float]:
         number, words = take(what)
+        if count < 5 <= len(words) and all(map(_NUMBER.fullmatch, words[:5])):
+            raise DataError(f"{name}: line {number}: expected {what}, but found a layer; check the number of layers")
         if len(words) < count or not all(map(_NUMBER.fullmatch, words[:count])):
             raise DataError(f"{name}: line {number}: expected {what}, but found '{' '.join(words)[:60]}'")
         values = [float(word) for word in words[:count]]
@@ -67,7 +69,9 @@ def parse_mci(text: str, name: str) -> list[Run]:
     numbers("the file version", 1)
     runs = []
     for index in range(int(numbers("the number of runs", 1, 1, 10**6)[0])):
-        output = take(f"run {index + 1}")[1][0]
+        number, (output, *rest) = take(f"run {index + 1}")
+        if not output.lower().endswith(".mco") and any(word.lower().endswith(".mco") for word in rest):
+            raise DataError(f"{name}: line {number}: the name of an output file cannot have spaces")
         photons = int(numbers("the number of photons", 1, 1, MAX_PHOTONS)[0])
         dz, dr = numbers("dz and dr", 2, 1e-6, 1e8)
         depths, radii, angles = map(int, numbers("the numbers of dz, dr and da", 3, 1, MAX_GRID_CELLS))

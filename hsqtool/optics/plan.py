@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from hsqtool.optics.materials import Array
 MAX_PHOTONS = 10**13
 PILOT_PHOTONS = 1 << 15
 
+Device = Literal["cpu", "cuda"]
 Sets = NDArray[np.intp]
 Sums = dict[str, Array]
 Batch = Callable[[range], Sums]
@@ -38,6 +39,8 @@ class Plan:
         A photon is cut off, and reported, after this many collisions and boundaries.
     roulette_weight
         A photon with less weight is ended or made heavier, without bias.
+    device
+        Where photons are traced. docs/gpu.md says how far ``cuda`` has been tested.
     """
 
     photons: int = 1_000_000
@@ -48,12 +51,15 @@ class Plan:
     roulette_weight: float = 0.01
     threads: int | None = None
     progress: Progress | None = None
+    device: Device = "cpu"
 
     def __post_init__(self) -> None:
         limits = {"photons": (1, MAX_PHOTONS), "max_photons": (1, MAX_PHOTONS), "max_steps": (1, 10**9)}
         for name, (low, high) in (limits | {"roulette_weight": (1e-12, 0.25), "target_error": (1e-6, 1)}).items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise DataError(f"{name} is {value:g}, which is not between {low:g} and {high:g}")
+        if self.device not in ("cpu", "cuda"):
+            raise DataError(f"device is '{self.device}', not cpu or cuda")
 
     def replace(self, **changes: Any) -> "Plan":
         """Return a copy with some fields changed."""
@@ -62,7 +68,8 @@ class Plan:
     @property
     def first_photons(self) -> int:
         """The photons of the first round."""
-        return min(PILOT_PHOTONS, self.max_photons) if self.target_error else self.photons
+        pilot = PILOT_PHOTONS * (8 if self.device == "cuda" else 1)
+        return min(pilot, self.max_photons) if self.target_error else self.photons
 
     def next_photons(self, done: int, errors: Array, growth: float) -> int:
         """Return the total that should bring the least of the unmet `errors` to the target, or `done` to stop."""
@@ -102,15 +109,15 @@ class Estimate:
         return np.divide(self.error, self.value, out=np.full_like(self.value, np.inf), where=self.value > 0)
 
 
-def batches(numbers: range) -> Iterator[range]:
-    """Cut photons into batches that keep many cores busy, and the kernel's lanes full."""
-    size = int(np.clip(len(numbers) // 64, 1 << 14, 1 << 17)) // 1024 * 1024
+def batches(numbers: range, device: Device = "cpu") -> Iterator[range]:
+    """Cut photons into batches that keep many cores busy, and the kernel's lanes or a GPU full."""
+    size = 1 << 22 if device == "cuda" else int(np.clip(len(numbers) // 64, 1 << 14, 1 << 17)) // 1024 * 1024
     return (numbers[start : start + size] for start in range(0, len(numbers), size))
 
 
 def run_each(jobs: Iterable[Batch], count: int, numbers: range, plan: Plan) -> Iterator[Sums]:
     """Trace the same photons in each of `count` jobs, on threads, and yield each job's sums, added in order."""
-    tasks = ((index, job, batch) for index, job in enumerate(jobs) for batch in batches(numbers))
+    tasks = ((index, job, batch) for index, job in enumerate(jobs) for batch in batches(numbers, plan.device))
     done = 0
     with one_blas_thread():
         results = ordered_map(lambda task: (task[0], len(task[2]), task[1](task[2])), tasks, threads=plan.threads)

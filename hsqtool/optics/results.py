@@ -52,6 +52,8 @@ def run_scene(scene: Scene, cases: Cases, plan: Plan, *, method: Method = "auto"
         totals = Estimate(
             *(np.column_stack([getattr(result.totals[row], part) for row in ROWS]) for part in ("value", "error"))
         )
+        reflected = result.totals["diffuse_reflectance"]
+        _note_noise(np.where(reflected.value > 0, reflected.relative_error, 0))
         cube = _spectra(totals, result.photons, {"name": ROWS}, cases, "launched_fraction", extra)
     return Simulated(cube, more, figures)
 
@@ -64,12 +66,16 @@ def _fibre_labels(probe: Probe) -> dict[str, Any]:
 def _reached(signal: Estimate, expected: Any = True) -> Estimate:
     """Mark as invalid what no photon reached, and tell of what few did."""
     relative = np.where(expected, signal.relative_error, 0)
+    _note_noise(relative)
+    return Estimate(*(np.where(np.isinf(relative), np.nan, part) for part in (signal.value, signal.error)))
+
+
+def _note_noise(relative: Array) -> None:
     if noisy := np.count_nonzero(~(relative <= NOISY)):
         note(
             f"{noisy:,} of {relative.size:,} values have a standard error over {NOISY:.0%};"
             " trace more photons, or use --target-error"
         )
-    return Estimate(*(np.where(np.isinf(relative), np.nan, part) for part in (signal.value, signal.error)))
 
 
 def _spectra(

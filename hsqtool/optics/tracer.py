@@ -9,7 +9,7 @@ import numpy as np
 from numba.core import event
 from numpy.typing import ArrayLike, NDArray
 
-from hsqtool.cube.errors import note
+from hsqtool.cube.errors import DataError, note
 from hsqtool.optics import _kernel as kernel
 from hsqtool.optics.materials import Array
 from hsqtool.optics.media import Media
@@ -48,6 +48,8 @@ class Tracer:
 
     Parameters
     ----------
+    probe, aperture
+        The fibres to tally, or with no such tally, the numerical aperture within which photons are accepted.
     white
         Absorption then only steers the roulette, and is left for the caller to apply to the paths.
     cuts_mm
@@ -67,6 +69,7 @@ class Tracer:
         plan: Plan,
         *,
         probe: Probe | None = None,
+        aperture: float = 0.0,
         cells: Cells | None = None,
         white: bool = False,
         cuts_mm: ArrayLike = (),
@@ -74,7 +77,7 @@ class Tracer:
         lambertian: bool = False,
         stream: int = 0,
     ) -> None:
-        self.cells, n_above = cells, medium.n_above[0]
+        self.cells, self.device, n_above = cells, plan.device, medium.n_above[0]
         medium = medium.replace(phase=np.where(medium.mus_per_mm > 0, medium.phase, -1))
         used, phase = np.unique(medium.phase[0], return_inverse=True)
         layers = _layer_table(medium, cells, white)
@@ -96,38 +99,52 @@ class Tracer:
             "roulette_weight": plan.roulette_weight,
             "max_steps": plan.max_steps,
             "patience": min(patience, plan.max_steps),
+            "na": probe.na if probe else aperture,
         }
-        if probe and fibres:
-            settings |= {"na": probe.na, "per_fibre_bin": 1 / fibres.bin_mm}
+        if fibres:
+            settings["per_fibre_bin"] = 1 / fibres.bin_mm
         if cells:
             settings |= {"per_dz": 1 / cells.dz_mm, "per_dr": 1 / cells.dr_mm, "last_ring": cells.rings - 1}
             settings |= {"stretched": cells.stretched, "rows": cells.rows.sum()}
+            settings["group_cells"] = cells.rings * cells.rows.sum()
         self.setup = np.array([tuple(settings.get(name, 0) for name in kernel.SETUP.names or ())], kernel.SETUP)
-        _compile(self)
+        if self.device == "cpu":
+            _compile(self)
+        else:
+            require_gpu()
 
     def __call__(
-        self, numbers: range | NDArray[np.int64], *, ends: bool = False, moves: bool = False
+        self, numbers: range | NDArray[np.int64], *, ends: bool = False, moves: bool = False, accepted: bool = False
     ) -> kernel.Tallies:
-        """Trace these photons. `ends` and `moves` turn on the per-photon tallies of those names."""
-        if isinstance(numbers, range):
-            numbers = np.arange(numbers.start, numbers.stop, dtype=np.int64)
+        """Trace these photons. `ends`, `moves` and `accepted` turn on the per-photon tallies of those names."""
+        count, cells = len(numbers), self.cells
+        first, listed = (numbers.start, np.zeros(0, np.int64)) if isinstance(numbers, range) else (0, numbers)
+        photons = kernel.Photons(count, first, listed, cells.groups if cells else 1)
+        tallies = self.empty_tallies(count * ends, count * moves, (count + 1) * accepted)
+        if self.device == "cuda":
+            from hsqtool.optics import _cuda
+
+            _cuda.trace(self.setup, self.tables, tallies, photons)
+        else:
+            _trace_on_cpu(self.setup, self.tables, tallies, photons)
+        check_balance(tallies, count, self.device)
+        return tallies
+
+    def empty_tallies(self, ends: int = 0, moves: int = 0, accepted: int = 0) -> kernel.Tallies:
+        """Return zeros, with these lengths for the per-photon tallies."""
         layers, fibres, cells = len(self.tables.layers), self.tables.collection.shape[1], self.cells
-        tallies = kernel.Tallies(
+        return kernel.Tallies(
             launched=np.zeros(1),
+            gained=np.zeros(1),
             sums=np.zeros((2, kernel.FIRST_LAYER + layers + fibres)),
             fibre_paths=np.zeros((fibres, layers)),
             collisions=np.zeros(cells.groups * cells.rings * cells.rows.sum() if cells else 0),
             exits=np.zeros((2, cells.rings, cells.angles) if cells and cells.angles else (0, 0, 0)),
-            ends=np.zeros((len(numbers) * ends, 3), np.float32),
-            moves=np.zeros((len(numbers) * moves, len(self.tables.cuts) - 1, 3), np.float32),
+            ends=np.zeros((ends, 3), np.float32),
+            moves=np.zeros((moves, len(self.tables.cuts) - 1, 3), np.float32),
+            accepted=np.zeros(accepted, np.int32),
             books=np.zeros((kernel.LANES, layers, 2)),
         )
-        memory = np.zeros(_PHOTONS.itemsize + 64, np.uint8)  # vectors are quickest within one cache line
-        memory = memory[-memory.ctypes.data % 64 :][: _PHOTONS.itemsize]
-        photons, words = memory.view(_PHOTONS)[0], memory.view(np.uint32).reshape(-1, kernel.LANES)
-        waiting, groups = np.zeros(kernel.LANES + 1, np.uint64), cells.groups if cells else 1
-        kernel.trace(photons, words, self.setup[0], self.tables, tallies, numbers, groups, waiting)
-        return tallies
 
     def path_lengths_mm(self, collisions: Array) -> Array:
         """Turn a collision tally into the weighted distance travelled in each cell, ``(group, ring, row)``."""
@@ -136,14 +153,42 @@ class Tracer:
         return collisions.reshape(self.cells.groups, self.cells.rings, -1) * free_path
 
 
+@functools.cache
+def require_gpu() -> None:
+    """Refuse to go on unless photons can be traced through CUDA."""
+    from numba import cuda
+
+    if not cuda.is_available():
+        raise DataError("no CUDA GPU can be used; check its driver and install 'hsqtool[cuda]', or use --device cpu")
+
+
+def _trace_on_cpu(setup: NDArray[Any], tables: kernel.Tables, tallies: kernel.Tallies, photons: kernel.Photons) -> None:
+    memory = np.zeros(_PHOTONS.itemsize + 64, np.uint8)  # vectors are quickest within one cache line
+    memory = memory[-memory.ctypes.data % 64 :][: _PHOTONS.itemsize]
+    lanes, words = memory.view(_PHOTONS)[0], memory.view(np.uint32).reshape(-1, kernel.LANES)
+    kernel.trace(lanes, words, setup[0], tables, tallies, photons, np.zeros(kernel.LANES + 1, np.uint64))
+
+
+def check_balance(tallies: kernel.Tallies, photons: int, device: str) -> None:
+    """Refuse a run that lost photons or light. With roulette's gains counted, only rounding is left."""
+    found = tallies.sums[0, : kernel.FIRST_LAYER].sum()
+    balanced = abs(found - tallies.gained[0] - photons) <= 1e-5 * max(photons, found)
+    if tallies.launched[0] != photons or not balanced:
+        raise DataError(
+            f"the {device} device traced {tallies.launched[0]:,.0f} of {photons:,} photons, and accounted for the"
+            f" light of {found - tallies.gained[0]:,.2f}; this is a fault in hsqtool or the device, so try another"
+        )
+
+
 def _layer_table(medium: Media, cells: Cells | None, white: bool) -> NDArray[Any]:
     n, mua, mus, thickness = medium.n[0], medium.mua_per_mm[0], medium.mus_per_mm[0], medium.thickness_mm[0].copy()
     g, n_below = np.where(medium.phase[0] < 0, medium.g[0], 0), medium.n_below[0]
+    g = np.where(mus > 0, g, 1)  # a step of length zero, one in 1e8, must not turn light where nothing scatters
     if np.isinf(thickness[-1]) and medium.clear[0, -1]:  # light that enters is transmitted, once past the grid
         thickness[-1], n_below = cells.rows[-1] * cells.dz_mm if cells else 0, n[-1]
     if cells:  # collisions that change nothing sample the fluence where nothing scatters
         unsampled = (mus == 0) & (thickness > 0)
-        mus, g = np.where(unsampled, 8 / np.maximum(thickness, 1e-9), mus), np.where(unsampled, 1, g)
+        mus = np.where(unsampled, 8 / np.maximum(thickness, 1e-9), mus)
     table = np.zeros(medium.layers, kernel.LAYER)
     table["top"], table["thickness"] = np.cumsum([0, *thickness[:-1]]), np.minimum(thickness, FAR_MM**1.5)
     table["free_path"] = 1 / np.maximum(mus if white else mua + mus, 1 / FAR_MM)

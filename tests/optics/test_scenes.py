@@ -106,6 +106,7 @@ def test_phase_function_from_a_file():
         (TURBID + "[[layer.fluorophore]]\nname = 'ppx'\nconcentration_uM = 1", "not built in"),
         (LAYER + "musp_per_mm = 1", "needs g"),
         ("wavelength_nm = [350]\n" + LAYER + "intralipid_percent = 1", "400 to 1100"),
+        (f"wavelength_nm = [266]\n{TURBID}[[layer.fluorophore]]\nname = 'nadh'\nconcentration_uM = 1", "not at 266"),
         ("wavelength_nm = [0.5]\n" + TURBID, "not at 0.5"),
     ],
 )
@@ -148,6 +149,21 @@ def test_damaged_mci_is_read_or_refused_by_name(start, length, inserted):
         assert str(error).startswith("x.mci")
     else:
         assert runs[0].photons >= 1 and np.isfinite(runs[0].medium.mus_per_mm).all()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"), [("slab", "\n1.3 1 100 0.9 1", "number of layers"), ("out.mco", "my out.mco", "spaces")]
+)
+def test_mci_that_mcml_would_misread_is_refused(old, new, message):
+    with pytest.raises(DataError, match=message):
+        parse_mci(MCI.replace(old, new), "x.mci")
+
+
+def test_noisy_reflectance_is_noted(caplog):
+    run(TURBID + "mua_per_mm = 0.1", 2000)
+    assert not caplog.text.count("standard error")
+    run(TURBID + "mua_per_mm = 50", 2000)
+    assert "standard error over 10%" in caplog.text
 
 
 @needs_public_data

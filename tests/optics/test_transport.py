@@ -193,6 +193,7 @@ def test_clear_dye_solution_sends_half_its_light_up():
 @needs_public_data
 @pytest.mark.parametrize("name", ["one_layer_fibre", "two_layer_fibre"])
 def test_fibres_match_cudamcml(name):
+    """The tables fit a source that fills the fibre's aperture, though PyXOpto tests them with a collimated one."""
     rows = np.loadtxt(PUBLIC_DATA / f"mcml/fibre_reference/{name}.csv", delimiter=",", skiprows=1)
     rows = rows[(rows[:, 0] > 1) & (rows[:, 1] == np.unique(rows[:, 1])[5])]
     mua, mus, ones = rows[:, :1] / 10, rows[:, 1:2] / 10 / 0.15, np.ones((len(rows), 1))
@@ -202,9 +203,8 @@ def test_fibres_match_cudamcml(name):
         stack |= {"mua_per_mm": np.hstack([0.1 * ones, mua]), "mus_per_mm": np.hstack([10 * ones, mus])}
     result = simulate(
         layered(**stack, n_above=1.452, n_below=1.33),
-        source=Source(kind="flat", diameter_mm=0.2),
         probe=Probe(separations_mm=[0.22, 0.44, 0.66, 0.88, 1.1]),
         plan=Plan(3_000_000),
     )
     assert result.method == "condensed"
-    agree(result.fibres, rows[:, 2:], 0.03 * rows[:, 2:])
+    agree(result.fibres, rows[:, 2:], 0.01 * rows[:, 2:])

@@ -1,0 +1,45 @@
+"""``--device``, and what ``auto`` means for each kind of work."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+import typer
+
+from hsqtool.cube.errors import DataError, note
+
+
+class Device(StrEnum):
+    """Where work runs."""
+
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+PhotonDevice = Annotated[Device, typer.Option(help="auto is the CPU, since cuda has not yet been tried on a GPU.")]
+NetworkDevice = Annotated[Device, typer.Option(help="auto takes a GPU if there is one and the job repays starting it.")]
+
+
+def for_photons(device: Device) -> Literal["cpu", "cuda"]:
+    """Return the device of a `Plan`. ``auto`` is the CPU until benchmarks/gpu.py has been run on a GPU."""
+    if device != Device.cuda:
+        return "cpu"
+    from hsqtool.optics.tracer import require_gpu
+
+    require_gpu()
+    note("photon tracing through CUDA has been tested only in a simulator; check a result against --device cpu")
+    return "cuda"
+
+
+def for_networks(device: Device, *, repays: bool) -> Literal["cpu", "cuda"]:
+    """Return the device of a network. torch is imported only if the answer could be ``cuda``."""
+    if device == Device.cpu or (device == Device.auto and not repays):
+        return "cpu"
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if device == Device.cuda:
+        cause = "finds no CUDA GPU" if torch.backends.cuda.is_built() else "was built without CUDA"
+        raise DataError(f"--device cuda: torch {torch.__version__} {cause}; use --device cpu")
+    return "cpu"

@@ -1,0 +1,58 @@
+"""Runs every kind of job on the CPU and under numba's CUDA simulator, and pickles the pairs of results.
+
+test_cuda.py starts this with NUMBA_ENABLE_CUDASIM=1, which numba reads only on import.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from hsqtool.optics import _cuda
+from hsqtool.optics.condensed import path_tracer
+from hsqtool.optics.fluorescence import fluorescence
+from hsqtool.optics.media import layered, phase_table
+from hsqtool.optics.plan import Plan
+from hsqtool.optics.probe import Grid, Probe, Source
+from hsqtool.optics.simulate import simulate
+
+PROBE = Probe(separations_mm=[0, 0.5], core_diameter_mm=0.5, na=1.2)
+STACK = {"thickness_mm": [0.3, 0.6], "mus_per_mm": [2, 3], "n_above": 1.46}
+SETS = layered(**STACK, n=1.4, g=0.2, mua_per_mm=[[0.5, 1], [2, 0.4]])
+MIXED = layered(
+    **STACK, n=[1.3, 1.5], g=-0.3, mua_per_mm=[3, 1], phase=[0, -1], phase_tables=phase_table([0, 180], [3, 1])[0]
+)
+SOURCES = [
+    *(Source(kind=kind) for kind in ("pencil", "wide-field", "diffuse")),
+    *(Source(kind=kind, diameter_mm=0.4) for kind in ("flat", "gaussian")),
+    PROBE.source,
+]
+
+
+def direct(source, plan):
+    grid = Grid(dz_mm=0.25, dr_mm=0.3, depths=3, radii=3, angles=2)
+    result = simulate(MIXED, source=source, probe=None if source.is_wide else PROBE, grid=grid, plan=plan)
+    return result.figures() | {name: tally for name, tally in vars(result.maps).items() if name != "grid"}
+
+
+def glow(probe, plan):
+    found = fluorescence(SETS[0], SETS[1], [0.1, 0.2], probe=probe, plan=plan)
+    return {"by_layer": found.by_layer.value, "error": found.total.error}
+
+
+def jobs(plan):
+    return {source.kind: direct(source, plan) for source in SOURCES} | {
+        "condensed": simulate(SETS, plan=plan, method="condensed").figures(),
+        "condensed probe": simulate(SETS, probe=PROBE, plan=plan, method="condensed").figures(),
+        "paths": vars(path_tracer(SETS[0], [0.1, 0.3], probe=PROBE, plan=plan, patience=4)(range(1000, 1096))),
+        "fluorescence": glow(None, plan),
+        "probe fluorescence": glow(PROBE, plan),
+    }
+
+
+if __name__ == "__main__":
+    np.seterr(all="ignore")
+    _cuda.THREADS_PER_BLOCK, _cuda.MIN_BLOCKS, _cuda.MAX_BLOCKS = 2, 3, 3  # each is a Python thread here
+    results = [jobs(Plan(96, device=device, threads=2)) for device in ("cpu", "cuda")]
+    Path(sys.argv[1]).write_bytes(pickle.dumps(results))
