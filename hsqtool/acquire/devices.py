@@ -22,6 +22,10 @@ POLL_S = 0.02
 """How often a wait looks for a signal, or for a light that has been on too long."""
 
 
+def nothing() -> None:
+    """Stand in where there is no work to do."""
+
+
 class Device:
     """Any device. `identity` goes into the history of each cube."""
 
@@ -37,6 +41,7 @@ class Detector(Device, ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     saturation_level: float
+    frame: Block
     wavelength_nm: NDArray[np.float64] | None = None
 
     @abstractmethod
@@ -44,8 +49,12 @@ class Detector(Device, ABC):
         """Ask for an exposure, and return the one that the detector then reports."""
 
     @abstractmethod
-    def snap(self) -> Block:
-        """Expose one frame, and return it as a new array."""
+    def snap(self) -> None:
+        """Expose one frame. Once this returns, filters and lights may change."""
+
+    def read(self) -> Block:
+        """Return that frame, as a new array."""
+        return self.frame
 
 
 class Selector(Device, ABC):
@@ -88,7 +97,7 @@ class Clock:
         """Return the time."""
         return time.monotonic() if self._simulated_s is None else self._simulated_s
 
-    def sleep(self, seconds: float, check: Callable[[], None] = lambda: None) -> None:
+    def sleep(self, seconds: float, check: Callable[[], None] = nothing) -> None:
         """Wait, calling `check` often."""
         end = self.now() + max(seconds, 0)
         if self._simulated_s is not None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from hsqtool.acquire.devices import Detector, Light, Prompt, Selector
 from hsqtool.acquire.rig_file import ManualCamera
-from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.reader import open_cube
 
@@ -55,7 +54,7 @@ class SavedFrames(Detector):
     def _saved_at(self) -> int | None:
         return self.path.stat().st_mtime_ns if self.path.exists() else None
 
-    def snap(self) -> Block:
+    def snap(self) -> None:
         before, instruction = self._saved_at(), f"Take one frame of {self.exposure_ms:g} ms and save it as {self.path}"
         self.prompt(instruction)
         while self._saved_at() in (None, before):
@@ -63,4 +62,4 @@ class SavedFrames(Detector):
         cube = open_cube(self.path)
         if cube.shape[2] != 1:
             raise DataError(f"{self.path} has {cube.shape[2]} planes; save one frame")
-        return np.array(cube.read()[..., 0], np.float32)
+        self.frame = np.array(cube.read()[..., 0], np.float32)

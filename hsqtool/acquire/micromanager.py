@@ -98,8 +98,10 @@ class Camera(Detector):
         name = self.table.exposure_property
         return float(api.getProperty(self.device, name) if name else api.getExposure())
 
-    def snap(self) -> Block:
-        self.core.api.snapImage()
+    def snap(self) -> None:
+        self.core.api.snapImage()  # returns as the exposure ends, which is when Micro-Manager closes its shutter
+
+    def read(self) -> Block:
         return self.core.api.getImage()
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from hsqtool.acquire.devices import Detector, require
 from hsqtool.acquire.rig_file import OceanSpectrometer
-from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
 
 
@@ -29,8 +28,8 @@ class Spectrometer(Detector):
         self.device.integration_time_micros(micros)
         return micros / 1e3
 
-    def snap(self) -> Block:
-        return np.array([self.device.intensities()], np.float32)
+    def snap(self) -> None:
+        self.frame = np.array([self.device.intensities()], np.float32)
 
     def close(self) -> None:
         self.device.close()

@@ -1,7 +1,5 @@
 """From a detector's frames to what is stored: averaged, and for spectra cropped and binned by fibre."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,7 +28,7 @@ class Readout:
         self.detector, self.level = detector, rig.detector.saturation_level or detector.saturation_level
         if self.level > detector.saturation_level:
             raise DataError(f"[detector]: saturation_level is above its full scale of {detector.saturation_level:g}")
-        self._fibres = [slice(*fibre.rows) for fibre in rig.fibres]
+        self.fibres = [slice(*fibre.rows) for fibre in rig.fibres]
         self._columns = slice(None)
         self.wavelength_nm = column_wavelengths(rig) if rig.fibres else detector.wavelength_nm
         if self.wavelength_nm is not None:
@@ -39,38 +37,49 @@ class Readout:
                 raise DataError(f"[detector]: has no wavelength from {low:g} to {high:g} nm")
             self._columns = slice(inside[0], inside[-1] + 1)
             self.wavelength_nm = self.wavelength_nm[self._columns]
-        self.shape = len(self._fibres) or detector.shape[0], len(range(detector.shape[1])[self._columns])
+        self.shape = len(self.fibres) or detector.shape[0], len(range(detector.shape[1])[self._columns])
 
     def dtype(self, frames: int) -> np.dtype[np.generic]:
         """Return the stored type: the detector's own, unless values are averaged."""
-        return np.dtype(np.float32) if frames > 1 or self._fibres else self.detector.dtype
+        return np.dtype(np.float32) if frames > 1 or self.fibres else self.detector.dtype
 
     def used(self, frame: Block) -> Block:
         """Return the pixels of a frame that are kept, with the fibres' rows one after another."""
         if (frame.shape, frame.dtype) != (self.detector.shape, self.detector.dtype):
             raise DataError(f"[detector]: its frames changed to {frame.dtype} of shape {frame.shape}")
         frame = frame[:, self._columns]
-        return np.concatenate([frame[rows] for rows in self._fibres]) if self._fibres else frame
+        return np.concatenate([frame[rows] for rows in self.fibres]) if self.fibres else frame
 
-    def mean(self, frames: Iterable[Block], count: int) -> tuple[Block, float]:
-        """Return what to store of `count` used frames, and the share of it that is saturated.
 
-        A mean is NaN if any count in it is saturated.
-        """
-        total: Block | None = None
-        clipped = None
-        for frame in frames:
-            if not frame.max() < self.level:
-                clipped = (frame >= self.level) | (False if clipped is None else clipped)
-            if count == 1 and not self._fibres:
-                return frame, 0.0 if clipped is None else np.count_nonzero(clipped) / clipped.size
-            exact = np.float32 if count * self.level < 1 << 24 else np.float64
-            total = frame.astype(exact) if total is None else np.add(total, frame, out=total)
+class Mean:
+    """The mean of the used pixels of `count` frames. It is NaN if any count in it is saturated."""
+
+    def __init__(self, readout: Readout, count: int) -> None:
+        self.readout, self.count, self.as_taken = readout, count, count == 1 and not readout.fibres
+        self._total: Block | None = None
+        self._clipped: Block | None = None
+
+    def add(self, frame: Block) -> None:
+        """Take one more frame."""
+        level = self.readout.level
+        if not frame.max() < level:
+            self._clipped = frame >= level if self._clipped is None else self._clipped | (frame >= level)
+        if self._total is None:
+            exact = np.float32 if self.count * level < 1 << 24 else np.float64
+            self._total = frame if self.as_taken else frame.astype(exact)
+        else:
+            self._total += frame
+
+    def result(self) -> tuple[Block, float]:
+        """Return what to store, and the share of it that is saturated."""
+        total, clipped = self._total, self._clipped
         assert total is not None
-        total /= count
+        if self.as_taken:
+            return total, 0.0 if clipped is None else float(np.count_nonzero(clipped) / clipped.size)
+        total /= self.count
         if clipped is not None:
             np.copyto(total, np.nan, where=clipped)
-        if self._fibres:
-            ends = np.cumsum([rows.stop - rows.start for rows in self._fibres])
+        if self.readout.fibres:
+            ends = np.cumsum([rows.stop - rows.start for rows in self.readout.fibres])
             total = np.array([part.mean(0, np.float64) for part in np.split(total, ends[:-1])])
         return total.astype(np.float32, copy=False), 0.0 if clipped is None else float(np.isnan(total).mean())

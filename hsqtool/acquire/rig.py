@@ -4,12 +4,13 @@ import functools
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from hsqtool.acquire import manual, micromanager, ocean, rig_file, varispec
-from hsqtool.acquire.devices import Clock, Detector, Device, Light, Prompt, Selector, Worker
+from hsqtool.acquire.devices import Clock, Detector, Device, Light, Prompt, Selector, Worker, nothing
 from hsqtool.acquire.plan import REFERENCES, Plan
 from hsqtool.acquire.readout import Readout
 from hsqtool.acquire.rig_file import SELECTORS
@@ -249,19 +250,22 @@ class Rig:
                 operator.stop()
             self._target = target
 
-    def tune(self, positions: Mapping[str, float]) -> dict[str, float]:
+    def tune(self, positions: Mapping[str, float], meanwhile: Callable[[], None]) -> dict[str, float]:
         """Move the selectors together, let them settle, and return the positions that they read back."""
+
+        def move(key: str) -> float:
+            self.selectors[key].device.move(positions[key])
+            return self.clock.now() + self.file.selectors[key].settle_ms / 1e3
+
+        self.check()
         wanted = {key: position for key, position in positions.items() if key in self.selectors}
-        moves, settled = {}, self.clock.now()
-        for key, position in wanted.items():
-            if position != self._positions.get(key):
-                selector = self.selectors[key]
-                moves[key] = selector.call.submit(selector.device.move, position)
-                if isinstance(selector.device, manual.Dial):  # one prompt at a time
-                    selector.call.result(moves[key])
-        for key, move in moves.items():
-            self.selectors[key].call.result(move)
-            settled = max(settled, self.clock.now() + self.file.selectors[key].settle_ms / 1e3)
+        moving = {key: self.selectors[key] for key in wanted if wanted[key] != self._positions.get(key)}
+        by_hand = [key for key in moving if isinstance(moving[key].device, manual.Dial)]
+        moves = {key: moving[key].call.submit(move, key) for key in moving if key not in by_hand}
+        wait(moves.values(), 0.1)  # pymmcore holds the GIL to copy a frame, which would delay the settling
+        meanwhile()
+        times = [moving[key].call(move, key) for key in by_hand]  # one prompt at a time
+        settled = max([0.0, *times, *(moving[key].call.result(future) for key, future in moves.items())])
         self._positions |= wanted
         self.clock.sleep(settled - self.clock.now(), self.check)
         found = {key: self.selectors[key].call(self.selectors[key].device.position) for key in wanted}
@@ -283,13 +287,27 @@ class Rig:
             self._exposure_ms, self._stale_frames = exposure_ms, self.file.detector.discard_after_change
         return found
 
-    def frames(self, count: int) -> Iterator[Block]:
-        """Yield the used pixels of fresh frames, with the lights checked before and after."""
-        self.check_lights()
-        for index in range(-max(self._stale_frames, self.file.detector.discard_frames), count):
-            frame = self.detector.call(self.detector.device.snap, extra_s=2e-3 * self._exposure_ms)
-            self._stale_frames = 0
-            if index == count - 1:
-                self.check_lights()
+    def expose(self, count: int, keep: Callable[[Block], None]) -> Callable[[], None]:
+        """Expose fresh frames, with the lights checked before and after, and pass their used pixels to `keep`.
+
+        Each is kept while the next is exposed. The last is left for the function that is returned.
+        """
+        call, detector, extra_s = self.detector.call, self.detector.device, 2e-3 * self._exposure_ms
+
+        def collect(index: int, reading: Future[Block] | None = None) -> None:
+            frame = call.result(reading or call.submit(detector.read), extra_s=extra_s)
             if index >= 0:
-                yield self.readout.used(frame)
+                keep(self.readout.used(frame))
+
+        self.check_lights()
+        unread: Callable[[], None] = nothing
+        for index in range(-max(self._stale_frames, self.file.detector.discard_frames), count):
+            self.check()
+            exposing = call.submit(detector.snap)
+            unread()
+            call.result(exposing, extra_s=extra_s)
+            if index < count - 1:
+                unread = functools.partial(collect, index, call.submit(detector.read))
+        self._stale_frames = 0
+        self.check_lights()
+        return functools.partial(collect, count - 1)

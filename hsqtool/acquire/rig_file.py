@@ -339,6 +339,8 @@ class RigFile(Settings):
         return self
 
     def _problem(self, scan: Scan) -> str | None:
+        if scan.name in ("name", "sample", "time_min", "dose_j_per_cm2"):
+            return "its name is that of another column of the manifest"
         if unknown := [name for name in scan.light if name not in self.light]:
             return f"there is no [light.{unknown[0]}]"
         lights = [self.light[name] for name in scan.light]

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from hsqtool.acquire.devices import Prompt
+from hsqtool.acquire.devices import Prompt, nothing
 from hsqtool.acquire.plan import PRESCAN_FRAMES, Plan, Point, Take
+from hsqtool.acquire.readout import Mean
 from hsqtool.acquire.rig import Rig
 from hsqtool.acquire.rig_file import Scan, Step
 from hsqtool.cube.acquisition import AcquisitionWriter
+from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.meta import Meta
@@ -90,7 +92,7 @@ class _Run:
         self.finished, self.progress, self.started = finished, progress, rig.clock.now()
         self.step = step | {"rig": rig.file.model_dump(mode="json", exclude_defaults=True), "devices": rig.identities}
         self.disk, self.news = rig.worker(str(folder), DISK_TIMEOUT_S), rig.worker("news", math.inf)
-        self.last_news: Future[Any] = self.news.submit(lambda: None)
+        self.last_news: Future[Any] = self.news.submit(nothing)
         self.exposures = {take.scan.name: self.plan.exposures(take.scan) for take in self.plan.takes}
         self.done, self.total = 0, sum(len(self.exposures[take.scan.name]) for take in self.plan.takes)
         self.manifest: list[dict[str, Any]] = []
@@ -153,20 +155,24 @@ class _Run:
         assert self.finished
         self.finished(name)
 
-    def _steps(self, scan: Scan, *, lit: bool) -> Iterator[tuple[int, Step, dict[str, float]]]:
-        """Yield each step once it is tuned, settled, read back and lit."""
+    def _steps(
+        self, scan: Scan, *, lit: bool, meanwhile: Callable[[], None] = nothing
+    ) -> Iterator[tuple[int, Step, dict[str, float]]]:
+        """Yield each step once it is tuned, settled, read back and lit. `meanwhile` runs during each tuning."""
         before = None
         for index, step in enumerate(scan.steps()):
             if not self.plan.stays_lit(before, step):
                 self.rig.illuminate(None)
-            positions = self.rig.tune(step.positions)
+            positions = self.rig.tune(step.positions, meanwhile)
             self.rig.illuminate(step.light if lit else None)
             yield index, step, positions
             before = step
 
     def _peak(self, exposure_ms: float) -> float:
         self.rig.set_exposure(exposure_ms)
-        frame = next(self.rig.frames(1)).ravel()
+        frames = list[Block]()
+        self.rig.expose(1, frames.append)()
+        frame = frames[0].ravel()
         rank = frame.size - 1 - int(self.file.prescan.ignore_brightest * frame.size)
         return float(np.partition(frame, rank)[rank])
 
@@ -207,25 +213,34 @@ class _Run:
             if math.isfinite(celsius := selector.call(selector.device.temperature))
         }
         log = ["time_s", "exposure_ms", "saturated", *rig.selectors, *temperatures]
-        writing: Future[None] | None = None
-        worst = 0.0
-        with self._writer(take, meta, log) as writer, rig.dark_after():
-            for index, step, record in self._steps(take.scan, lit=take.target is not None):
-                record |= {"exposure_ms": rig.set_exposure(exposures[index]), "time_s": rig.clock.now() - self.started}
-                values, record["saturated"] = rig.readout.mean(rig.frames(take.frames), take.frames)
-                if (worst := max(worst, record["saturated"])) > take.scan.max_saturated:
-                    raise DataError(
-                        f"{take.name} at {step}: {worst:.2%} is saturated, over max_saturated; shorten the exposure"
-                    )
-                if index + 1 == len(exposures) or self.file.light[step.light].pulsed:
-                    rig.illuminate(None)
-                if writing:
-                    self.disk.result(writing)
-                writing = self.disk.submit(writer.append, values, record | temperatures)  # while the next is tuned
-                self.done += 1
-                if self.progress:
-                    self.news.submit(self.progress, self.done, self.total)
-            assert writing
+        writing, worst = self.disk.submit(nothing), 0.0
+        exposed = list[tuple[Step, dict[str, float], Mean, Callable[[], None]]]()
+
+        def store() -> None:
+            """Read, check and save the step before, while the next is tuned."""
+            nonlocal writing, worst
+            if not exposed:
+                return
+            step, record, mean, read = exposed.pop()
+            read()
+            values, record["saturated"] = mean.result()
+            if (worst := max(worst, record["saturated"])) > take.scan.max_saturated:
+                raise DataError(
+                    f"{take.name} at {step}: {worst:.2%} is saturated, over max_saturated; shorten the exposure"
+                )
+            self.disk.result(writing)
+            writing = self.disk.submit(writer.append, values, record | temperatures)
+            self.done += 1
+            if self.progress:
+                self.news.submit(self.progress, self.done, self.total)
+
+        with self._writer(take, meta, log) as writer:
+            with rig.dark_after():
+                for index, step, record in self._steps(take.scan, lit=take.target is not None, meanwhile=store):
+                    record["exposure_ms"] = rig.set_exposure(exposures[index])
+                    record["time_s"], mean = rig.clock.now() - self.started, Mean(rig.readout, take.frames)
+                    exposed.append((step, record, mean, rig.expose(take.frames, mean.add)))
+            store()
             self.disk.result(writing)
         if worst:
             note(f"{take.name}: up to {worst:.3%} of a step is saturated, which calibrate will make invalid")

@@ -13,7 +13,6 @@ from hsqtool.acquire.plan import REFERENCES, Plan
 from hsqtool.acquire.readout import column_wavelengths
 from hsqtool.acquire.virtual import images, probes, settings
 from hsqtool.acquire.virtual.sample import Sample, State, named_spectra
-from hsqtool.cube.core import Block
 from hsqtool.cube.output import write_text
 from hsqtool.cube.table import format_table
 from hsqtool.cube.writer import write_cube
@@ -196,7 +195,7 @@ class _Camera(Detector):
         self.exposure_ms = exposure_ms
         return exposure_ms
 
-    def snap(self) -> Block:
+    def snap(self) -> None:
         bench, self.taken = self.bench, self.taken + 1
         counts = (bench.counts_per_ms() * self.gain + DARK_COUNTS_PER_MS) * self.exposure_ms
         rng = np.random.default_rng([bench.seed, self.taken, zlib.crc32(repr(bench.situation()[:4]).encode())])
@@ -204,4 +203,4 @@ class _Camera(Detector):
         counts += self.offset
         bench.clock.sleep((self.exposure_ms + bench.file.detector.readout_ms) / 1e3)
         level = bench.file.detector.saturation_level or FULL_SCALE
-        return counts.clip(0, np.ceil(level), out=counts).astype(np.uint16)
+        self.frame = counts.clip(0, np.ceil(level), out=counts).astype(np.uint16)
