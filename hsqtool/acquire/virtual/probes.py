@@ -29,7 +29,7 @@ def _by_layer(*columns: Array) -> Array:
 class Skin(Sample):
     """Epidermis, dermis and a gel with chlorin e6, under a 0.6 mm source fibre.
 
-    The escape of light from each layer is traced at three stages of clearing and every 10 nm, and interpolated.
+    The escape of light from each layer is traced at three stages of clearing and a few wavelengths, and interpolated.
     """
 
     SOURCE = Source(kind="fibre", diameter_mm=0.6, na=0.22)
@@ -47,10 +47,10 @@ class Skin(Sample):
         self.plan = Plan(photons=table.photons, threads=threads)
         peak = table.chlorin_uM * FLUOROPHORES["chlorin_e6"].mua(np.arange(380.0, 420)).max()
         self.peak_mua = {  # in each layer
-            "collagen": (0, 0.03, 0),
-            "elastin": (0, 0.004, 0),
+            "collagen": (0, 0.25, 0),
+            "elastin": (0, 0.04, 0),
             "nadh": (0.3, 0, 0),
-            "fad": (0.25, 0.01, 0),
+            "fad": (0.8, 0.05, 0),
             "chlorin_e6": (0, 0, peak),
         }
 
@@ -63,7 +63,7 @@ class Skin(Sample):
         blood = materials.blood_mua(wavelength_nm, fraction=0.0005, saturation=0.5, vessel_diameter_mm=0.02)
         mua = _by_layer(0.03 + 0.005 * materials.melanin_mua(wavelength_nm), 0.02 + blood, np.array(0.1))
         skin = power_law(wavelength_nm, value=1 - self.table.clearing * cleared, power=1.3)
-        musp = _by_layer(4 * skin, 2.5 * skin, power_law(wavelength_nm, value=1.6, power=1.3))
+        musp = _by_layer(4 * skin, 3 * skin, power_law(wavelength_nm, value=1.6, power=1.3))
         mua = mua + sum(self._absorptions(wavelength_nm).values())
         return layered(
             thickness_mm=self.THICKNESS_MM, n=1.4, g=0.8, mua_per_mm=mua, mus_per_mm=5 * musp, n_above=SILICA
@@ -76,7 +76,8 @@ class Skin(Sample):
     def _log_escape(self) -> BarycentricInterpolator:
         """Gives ``(excitation, wavelength, fibre, layer)`` for a stage of clearing."""
         low, high = self.wavelength_nm.min(), self.wavelength_nm.max()
-        nodes, stages, logs = np.linspace(low, high + 1e-6, int((high - low) // 10) + 2), (0, 0.5, 1), []
+        nodes = np.r_[np.arange(300, 640, 25), np.arange(640, 700, 10), np.arange(700, 1100, 30)]  # the gel's red band
+        nodes, stages, logs = np.unique(nodes.clip(low, high + 1)), (0, 0.5, 1), []
         for cleared in stages:
             media = self._media(np.array(self.excitations), cleared), self._media(nodes, cleared)
             escape = fluorescence(*media, 1.0, source=self.SOURCE, probe=self.probe, plan=self.plan).by_layer.value
