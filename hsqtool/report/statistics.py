@@ -1,0 +1,165 @@
+"""Statistics of regions, for one cube or a time series."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Block, Cube
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.inputs import Source
+from hsqtool.cube.layout import raw_bytes
+from hsqtool.cube.match import check_same_bands, check_same_pixels
+from hsqtool.cube.parallel import Progress, available_cores, ordered_map
+from hsqtool.cube.series import Member, check_same_scale
+from hsqtool.numerics.shapes import Patch
+from hsqtool.report.regions import Regions
+
+Row = dict[str, Any]
+MEASURES = ("count", "invalid", "mean", "sd", "median", "sum")
+DIAGNOSTIC_BANDS = ("uncertainty_uM", "novelty")
+_PIECE, _VALUES_IN_FLIGHT = 1 << 16, 40 << 20
+
+
+def band_units(cube: Cube, band: int) -> str:
+    """Return the units of one band, which for a concentration map are not those of every band."""
+    name = "" if cube.meta.band_name is None else str(cube.meta.band_name[band])
+    if name.endswith("_uM"):
+        return "uM"
+    return "" if name and cube.meta.quantity == "concentration" else cube.meta.units or ""
+
+
+def summarise(values: NDArray[np.float32]) -> Row:
+    """Return the mean, sample SD, median and sum of valid values, which are reordered."""
+    count = len(values)
+    if not count:
+        return dict.fromkeys(("mean", "sd", "median", "sum"), np.nan)
+    total = values.sum(dtype=np.float64)
+    pieces = (values[start : start + _PIECE] - total / count for start in range(0, count, _PIECE))
+    squares = sum(piece @ piece for piece in pieces)
+    values.partition(half := count // 2)
+    median = float(values[half]) if count % 2 else (float(values[half]) + float(values[:half].max())) / 2
+    sd = np.sqrt(squares / (count - 1)) if count > 1 else np.nan
+    return {"mean": total / count, "sd": sd, "median": median, "sum": total}
+
+
+class _Gathered:
+    """The pixels of some regions, sorted by band into a temporary file, so that medians are exact in one pass."""
+
+    def __init__(
+        self, cube: Cube, patches: Sequence[Patch], store: Source, threads: int | None, progress: Progress | None
+    ) -> None:
+        self.store, self.pieces = store, [list[tuple[int, int]]() for _ in patches]
+        tops, bottoms = np.array([(patch.box[0].start, patch.box[0].stop) for patch in patches]).T
+
+        def take(rows: slice, block: Block) -> list[tuple[int, Block]]:
+            found = []
+            for index in np.flatnonzero((tops < rows.stop) & (bottoms > rows.start)).tolist():
+                patch = patches[index]
+                first, last = max(rows.start, patch.top), min(rows.stop, bottoms[index])
+                part = block[first - rows.start : last - rows.start, patch.box[1]]
+                inside = patch.inside[first - patch.top : last - patch.top]
+                pixels = part.reshape(-1, part.shape[2]) if inside.all() else part[inside]
+                found.append((index, np.ascontiguousarray(pixels.T)))
+            return found
+
+        for found in cube.values().map_blocks(take, threads=threads, progress=progress):
+            for index, pixels in found:
+                if pixels.size:
+                    self.pieces[index].append((store.append(raw_bytes(pixels)), pixels.shape[1]))
+
+    def read(self, region: int, band: int) -> NDArray[np.float32]:
+        """Return one band of a region's pixels."""
+        values, done = np.empty(sum(count for _, count in self.pieces[region]), np.float32), 0
+        for offset, count in self.pieces[region]:
+            self.store.read_at(offset + 4 * band * count, raw_bytes(values[done : done + count]))
+            done += count
+        return values
+
+
+def measure(
+    members: Sequence[Member],
+    regions: Sequence[Regions],
+    *,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> list[Row]:
+    """Return a row for each cube, region and band of one time series, or of a single cube.
+
+    A region that has the same pixels in every cube is measured on those that are valid throughout;
+    ``left_out`` is the share of it that is not. `regions` has one entry for each member.
+    """
+    first, names, timed = members[0].cube, list(regions[0]), len(members) > 1
+    check_same_scale([member.cube for member in members])
+    for member, own in zip(members[1:], regions[1:], strict=True):
+        check_same_bands(first, member.cube)
+        if own is regions[0]:
+            check_same_pixels(first, member.cube)
+        if own.keys() != regions[0].keys():
+            raise DataError(f"{member.cube.name}: has other regions than {first.name}, of the same time series")
+    fixed = [all(own[name].same_as(regions[0][name]) for own in regions) for name in names]
+    if not all(fixed):
+        note("a region that is redrawn at each time is measured on the pixels that are valid at that time")
+    store = Source.scratch(first.name)
+    gathered = [
+        _Gathered(member.cube, [own[name] for name in names], store, threads, progress)
+        for member, own in zip(members, regions, strict=True)
+    ]
+
+    def course(task: tuple[int, int]) -> list[Row]:
+        throughout: Any = True
+        for cube in gathered if timed and fixed[task[0]] else ():
+            throughout = throughout & ~np.isnan(cube.read(*task))
+        found = []
+        for cube in gathered:
+            values = cube.read(*task)
+            used = ~np.isnan(values)
+            size, valid = len(values), np.count_nonzero(used)
+            used &= throughout
+            values = values if used.all() else values[used]
+            left_out = {"left_out": 1 - len(values) / size} if timed else {}
+            found.append({"count": len(values), "invalid": size - valid, **left_out, **summarise(values)})
+        return found
+
+    tasks = [(region, band) for region in range(len(names)) for band in range(first.shape[2])]
+    largest = max(patch.inside.size for own in regions for patch in own.values())
+    workers = 1 if largest < _PIECE else min(threads or available_cores(), max(1, _VALUES_IN_FLIGHT // largest))
+    courses = list(ordered_map(course, tasks, threads=workers))
+    return [
+        {**member.labels, "region": names[region], **_band_labels(member.cube, band), **found[time]}
+        for time, member in enumerate(members)
+        for (region, band), found in zip(tasks, courses, strict=True)
+    ]
+
+
+def _band_labels(cube: Cube, band: int) -> Row:
+    meta = cube.meta
+    axes = {
+        key: float(axis[band]) for key, axis in meta.per_band().items() if key in ("wavelength_nm", "excitation_nm")
+    }
+    name = str(band) if meta.band_name is None else str(meta.band_name[band])
+    return {"band": name, **axes, "units": band_units(cube, band)}
+
+
+def against_background(rows: Sequence[Row], background: str) -> None:
+    """Add ``background_ratio``, ``net_mean`` and ``net_sum`` to the rows from one call of `measure`.
+
+    The ratio is NaN unless the background's mean is three standard errors above zero.
+    """
+
+    def key(row: Row) -> tuple[Any, ...]:
+        return tuple(row.get(name) for name in ("time_min", "band", "wavelength_nm", "excitation_nm"))
+
+    levels = {key(row): row for row in rows if row["region"] == background}
+    if not levels:
+        names = ", ".join(list(dict.fromkeys(row["region"] for row in rows))[:10])
+        raise DataError(f"--background {background} is none of the regions, which are {names}")
+    for row in rows:
+        level = levels[key(row)]
+        clear = level["count"] and level["mean"] > 3 * np.nan_to_num(level["sd"]) / np.sqrt(level["count"])
+        if not clear:
+            note(f"where the mean of {background} is within noise of zero, or below it, the ratio to it is NaN")
+        net = row["mean"] - level["mean"]
+        ratio = row["mean"] / level["mean"] if clear else np.nan
+        row |= {"background_ratio": ratio, "net_mean": net, "net_sum": net * row["count"]}

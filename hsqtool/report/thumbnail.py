@@ -1,0 +1,84 @@
+"""Shrinking a cube to the size of a figure, in one pass."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Block, Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.parallel import Progress
+
+Image = NDArray[np.float32]
+_MOST_VALUES = 6 << 20
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """Bins of `factor` x `factor` pixels of a cube of `size`.
+
+    Attributes
+    ----------
+    values, invalid : shape (row, column, band)
+        The mean of each bin's valid pixels, and the share of its pixels that are not.
+    invalid_share, spectrum : shape (band,)
+        The same for the whole image.
+    """
+
+    values: Image
+    invalid: Image
+    factor: float
+    size: tuple[int, int]
+    invalid_share: NDArray[np.float64]
+    spectrum: NDArray[np.float64]
+
+    def band(self, index: int) -> "Thumbnail":
+        """Return one band."""
+        one = slice(index, index + 1)
+        arrays = self.values[..., one], self.invalid[..., one]
+        return Thumbnail(*arrays, self.factor, self.size, self.invalid_share[one], self.spectrum[one])
+
+    def mean(self) -> "Thumbnail":
+        """Return the mean of the bands that have a valid value. A pixel is invalid where any of them is."""
+        live = self.invalid_share < 1 if (self.invalid_share < 1).any() else slice(None)
+        values, invalid = self.values[..., live].mean(2, keepdims=True), self.invalid[..., live].max(2, keepdims=True)
+        share = np.array([max(self.invalid_share[live].max(), invalid.mean(dtype=np.float64))])
+        return Thumbnail(values, invalid, self.factor, self.size, share, self.spectrum[live].mean(keepdims=True))
+
+
+def thumbnail(
+    cube: Cube, *, side: int = 1000, threads: int | None = None, progress: Progress | None = None
+) -> Thumbnail:
+    """Bin a cube until it is at most `side` pixels either way. No pixel is dropped."""
+    height, width, bands = cube.shape
+    factor = math.ceil(max(height / side, width / side, math.sqrt(height * width * bands / _MOST_VALUES)))
+    lefts = np.arange(0, width, factor)
+    area = np.outer(np.diff([*range(0, height, factor), height]), np.diff([*lefts, width]))[..., None].astype("f4")
+    totals, gaps = np.zeros((2, *area.shape[:2], bands), np.float32)
+
+    def reduce(rows: slice, block: Block) -> tuple[int, Any, Any]:
+        def sums(values: Block) -> Block:
+            if factor == 1:
+                return values
+            tops = range(-(rows.start % factor), len(values), factor)
+            down = np.array([values[max(top, 0) : top + factor].sum(0, np.float32) for top in tops])
+            return np.add.reduceat(down, lefts, axis=1)
+
+        if not np.isnan(total := sums(block)).any():
+            return rows.start // factor, total, 0
+        absent = np.isnan(block)
+        return rows.start // factor, sums(np.where(absent, 0, block)), sums(absent)
+
+    for top, total, gap in cube.values().map_blocks(reduce, threads=threads, progress=progress):
+        totals[top : top + len(total)] += total
+        gaps[top : top + len(total)] += gap
+    share = gaps.sum((0, 1), np.float64) / (height * width)
+    if (share == 1).all():
+        raise DataError(f"{cube.name}: has no valid value to draw")
+    with np.errstate(invalid="ignore"):
+        spectrum = totals.sum((0, 1), np.float64) / (height * width * (1 - share))
+        totals /= area - gaps
+    gaps /= area
+    return Thumbnail(totals, gaps, factor, (height, width), share, spectrum)
