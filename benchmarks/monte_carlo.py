@@ -32,13 +32,17 @@ n = 1.34
 g = 0.9
 {}
 """
-SPECTRUM = TWO_LAYERS.format(
-    "wavelength_nm = {first = 450, last = 700, count = 26}",
+SPECTRA = {(450, 700): "1%", (350, 600): "4%"}  # to 1%, the Soret band at the far fibre takes 2e9 photons
+SPECTRUM_LAYERS = (
     "mua_per_mm = {value = 0.3, power = 1, at_nm = 500}\nmusp_per_mm = {value = 0.65, power = 0.5, at_nm = 500}",
     "haemoglobin_mg_per_ml = 1.8\nsaturation = 0.8\nmusp_per_mm = {value = 2.3, power = 0.5, at_nm = 500}",
 )
 SWEEP = """sweep.mua_per_mm = {first = 0.001, last = 2.5, count = 12}
 sweep.musp_per_mm = {first = 0.1, last = 5, count = 12}"""
+
+
+def spectrum_scene(first_nm, last_nm):
+    return TWO_LAYERS.format(f"wavelength_nm = {{first = {first_nm}, last = {last_nm}, count = 26}}", *SPECTRUM_LAYERS)
 
 
 def seconds(*command):
@@ -63,14 +67,15 @@ def against_mcml(mcml):
 
 
 def spectrum():
-    Path("scene.toml").write_text(SPECTRUM)
-    taken = {}
-    for method in ("condensed", "direct"):
-        options = ("--target-error", "1%", "--method", method, "--report", "r.json")
-        taken[method] = seconds(*COMMAND, "scene.toml", "-o", "r.h5", *options)
-        most = max(json.loads(Path("r.json").read_text())["photons"])
-        print(f"26 wavelengths to 1%, {method}: {taken[method]:.1f} s, up to {most:.3g} photons")
-    print(f"condensed is {taken['direct'] / taken['condensed']:.1f}x sooner")
+    for (first, last), target in SPECTRA.items():
+        Path("scene.toml").write_text(spectrum_scene(first, last))
+        taken = {}
+        for method in ("condensed", "direct"):
+            options = ("--target-error", target, "--method", method, "--report", "r.json")
+            taken[method] = seconds(*COMMAND, "scene.toml", "-o", "r.h5", *options)
+            most = max(json.loads(Path("r.json").read_text())["photons"])
+            print(f"{first}-{last} nm to {target}, {method}: {taken[method]:.1f} s, up to {most:.3g} photons")
+        print(f"condensed is {taken['direct'] / taken['condensed']:.1f}x sooner")
 
 
 def table():

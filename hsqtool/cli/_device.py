@@ -1,7 +1,7 @@
 """``--device``, and what ``auto`` means for each kind of work."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,8 +16,12 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
-PhotonDevice = Annotated[Device, typer.Option(help="auto is the CPU, since cuda has not yet been tried on a GPU.")]
-NetworkDevice = Annotated[Device, typer.Option(help="auto takes a GPU if there is one and the job repays starting it.")]
+def _option(help: str) -> Any:
+    return typer.Option(envvar="HSQTOOL_DEVICE", help=help)
+
+
+PhotonDevice = Annotated[Device, _option("auto is the CPU, since cuda has not yet been tried on a GPU.")]
+NetworkDevice = Annotated[Device, _option("auto takes a GPU if there is one and the job repays starting it.")]
 
 
 def for_photons(device: Device) -> Literal["cpu", "cuda"]:

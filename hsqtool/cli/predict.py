@@ -1,13 +1,18 @@
 """``hsqtool predict``."""
 
+import math
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from hsqtool.cli import _options as options
+from hsqtool.cli._device import Device, NetworkDevice, for_networks
 from hsqtool.cli._job import Job, with_job
 from hsqtool.cube.errors import note
+
+_GPU_VALUES_PER_CORE = 6_000_000
+"""About five seconds of the full network on a core. The compact one keeps up with a disk, so never repays a GPU."""
 
 
 class Network(StrEnum):
@@ -30,6 +35,7 @@ def command(
     ] = Network.auto,
     max_novelty: Annotated[float, typer.Option(min=0, metavar="LIMIT", help="Pixels of higher novelty are NaN.")] = 1.0,
     mask: options.Mask = None,
+    device: NetworkDevice = Device.auto,
 ) -> None:
     """Map photosensitizer concentration with a trained network.
 
@@ -42,13 +48,17 @@ def command(
       hsqtool predict f.h5 --reflectance r.h5 --model model.h5 -o map.h5
     """
     from hsqtool.cube.model import read_model
+    from hsqtool.cube.parallel import available_cores
     from hsqtool.cube.reader import read_mask
     from hsqtool.prepare.masks import masked
     from hsqtool.quantify.predict import Predictor
 
     predictor = Predictor.from_file(read_model(model), network.value)
     fluorescence = job.open(source)
-    result = predictor.predict(
+    values = math.prod(fluorescence.shape[:2]) * len(predictor.model.arrays["wavelength_nm"])
+    repays = predictor.network == "full" and values >= _GPU_VALUES_PER_CORE * (job.threads or available_cores())
+    job.options["device"] = job.figures["device"] = place = for_networks(device, repays=repays)
+    result = predictor.on(place).predict(
         fluorescence, job.open_beside(reflectance) if reflectance else None, max_novelty=max_novelty
     )
     result = masked(result, read_mask(mask, fluorescence) if mask else None)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from hsqtool.cli import _options as options
+from hsqtool.cli._device import Device, NetworkDevice, for_networks
 from hsqtool.cli._job import Job, with_job
 from hsqtool.cube.errors import note
 
@@ -65,6 +66,7 @@ def command(
         str | None, options.file_option(help="Dual-band: other spectra to fit, such as autofluorescence.")
     ] = None,
     seed: options.Seed = 0,
+    device: NetworkDevice = Device.auto,
 ) -> None:
     """Fit a concentration model to phantoms.
 
@@ -90,6 +92,8 @@ def command(
     if not (is_stream(output) or Path(output).suffix.lower() in (".h5", ".hdf5")):
         raise typer.BadParameter("a model is an .h5 file", param_hint="--output")
     job.check(replaces="model")
+    device = device if method is Method.hsqfnet else Device.cpu
+    for_networks(device, repays=False)  # a missing GPU shows before the phantoms are read
     bands = DualBandOptions(
         options.interval(excitation_band_nm, "--excitation-band-nm") if excitation_band_nm else None,
         options.interval(emission_band_nm, "--emission-band-nm") if emission_band_nm else None,
@@ -101,6 +105,10 @@ def command(
     with job.progress("reading phantoms") as progress:
         study = read_study(source, seed=seed, threads=job.threads, progress=progress)
     job.check(replaces="model")  # again, now that every input is known
+    # Small steps wait on the launching of kernels, and folds share cores better than they share a GPU.
+    large = epochs * len(study.wavelength_nm) >= 2000 and batch_size * len(study.wavelength_nm) >= 3000
+    place = for_networks(device, repays=large and not cross_validate)
+    job.options["device"] = job.figures["device"] = place
     step, checkpoint = job.step(), None
     if method is Method.dualband:
         correction, report = train_dualband(study, bands, leave_out=cross_validate or "phantom")
@@ -120,6 +128,7 @@ def command(
             augmentation=Augmentation(virtual_phantoms, tissue, reflectance_drift),
             leave_out=cross_validate,
             seed=seed,
+            device=place,
         )
         note(f"{len(study.phantoms)} phantoms; recipe columns: {', '.join(study.recipe_names) or 'none'}")
         checkpoint = None if is_stream(output) else Path(f"{output}.resume")

@@ -1,8 +1,10 @@
 """What goes into a network and how its output becomes a concentration, for training and prediction alike.
 
 Arrays here are ``(band, pixel)`` or ``(feature, pixel)``, so that every step runs along long rows.
+`Features.encode` and `decode` take NumPy arrays or torch tensors, and leave their results where those are.
 """
 
+import sys
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -79,39 +81,52 @@ class Features:
 
     def encode(self, fluorescence: Floats, reflectance: Floats) -> Encoded:
         """Return the features: whitened fluorescence, whitened reflectance, and `SUMMARIES` more."""
-        bands = len(fluorescence)
-        inputs = np.empty((2 * bands + SUMMARIES, fluorescence.shape[1]), np.float32)
+        bands, xp = len(fluorescence), library_of(fluorescence)
+        inputs = empty_rows(2 * bands + SUMMARIES, fluorescence)
         (shape, level), logs = _split(fluorescence, self.scale), _logs(reflectance)
-        np.matmul(self.glow, shape, out=inputs[:bands])
-        np.matmul(self.bounce, logs, out=inputs[bands : 2 * bands])
+        xp.matmul(self.glow, shape, out=inputs[:bands])
+        xp.matmul(self.bounce, logs, out=inputs[bands : 2 * bands])
         components, share = self.phantom @ logs, self.signal @ shape[:-1]
-        np.clip(components[:_FINE], -4, 4, out=inputs[-_FINE:])
-        inputs[2 * bands] = np.log(level)
-        inputs[2 * bands + 1] = np.log(np.abs(share * level) + self.scale[1])
-        inputs[2 * bands + 2] = 0.5 * np.log(mean_square(components[_FINE:]) + 0.1)
+        xp.clip(components[:_FINE], -4, 4, out=inputs[-_FINE:])
+        inputs[2 * bands] = xp.log(level)
+        inputs[2 * bands + 1] = xp.log(abs(share * level) + self.scale[1])
+        inputs[2 * bands + 2] = 0.5 * xp.log(mean_square(components[_FINE:]) + 0.1)
         return Encoded(inputs, share * level, level)
 
 
-def decode(output: Any, signal: Any, level: Any, library: Any = np) -> tuple[Any, Any]:
+def library_of(array: Any) -> Any:
+    """Return NumPy or torch, whichever the array belongs to. With a tensor, torch is already imported."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def empty_rows(count: int, like: Floats) -> Floats:
+    """Return `count` rows of float32, as long as those of `like` and on its device."""
+    xp = library_of(like)
+    return xp.empty((count, like.shape[1]), dtype=xp.float32, device=like.device)
+
+
+def decode(output: Any, signal: Any, level: Any) -> tuple[Any, Any]:
     """Return concentration and uncertainty, in units of the typical concentration, from a network's three outputs.
 
     The network gives the tissue's attenuation and a correction to the signal, so the result follows
-    the signal down to zero. `library` is NumPy or torch.
+    the signal down to zero.
     """
-    concentration = library.exp(output[0].clip(-8, 8)) * (signal + 0.1 * level * output[1])
-    return concentration, library.exp(output[2].clip(-12, 8) - 3)
+    xp = library_of(output)
+    concentration = xp.exp(output[0].clip(-8, 8)) * (signal + 0.1 * level * output[1])
+    return concentration, xp.exp(output[2].clip(-12, 8) - 3)
 
 
 def mean_square(rows: Floats) -> Floats:
     """Return the mean square of each column."""
-    return np.einsum("ij,ij->j", rows, rows) / np.float32(len(rows))
+    # einsum spares NumPy a pass over the data, but torch would make it one matrix product for each column.
+    return (np.einsum("ij,ij->j", rows, rows) if library_of(rows) is np else (rows * rows).sum(0)) / len(rows)
 
 
 def _split(fluorescence: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """Return the spectrum's shape, with a row of ones, and its level."""
-    shape = np.empty((len(fluorescence) + 1, fluorescence.shape[1]), np.float32)
-    np.multiply(fluorescence, 1 / scale[0], out=shape[:-1])
-    level = np.sqrt(mean_square(shape[:-1]) + scale[1] ** 2)
+    shape, xp = empty_rows(len(fluorescence) + 1, fluorescence), library_of(fluorescence)
+    xp.multiply(fluorescence, 1 / scale[0], out=shape[:-1])
+    level = xp.sqrt(mean_square(shape[:-1]) + scale[1] ** 2)
     shape[:-1] *= 1 / level
     shape[-1] = 1
     return shape, level
@@ -119,9 +134,9 @@ def _split(fluorescence: Floats, scale: Floats) -> tuple[Floats, Floats]:
 
 def _logs(reflectance: Floats) -> Floats:
     """Return log reflectance, with a row of ones."""
-    logs = np.empty((len(reflectance) + 1, reflectance.shape[1]), np.float32)
-    np.maximum(reflectance, np.float32(_DARKEST), out=logs[:-1])
-    np.log(logs[:-1], out=logs[:-1])
+    logs, xp = empty_rows(len(reflectance) + 1, reflectance), library_of(reflectance)
+    xp.clip(reflectance, _DARKEST, None, out=logs[:-1])
+    xp.log(logs[:-1], out=logs[:-1])
     logs[-1] = 1
     return logs
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hsqtool.quantify.features import decode
 
 COVERAGE = 0.68
+_DEVICE_VALUES_AT_ONCE = 5 << 20
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
 
 def weights_of(network: nn.Module) -> Arrays:
     """Return a copy of a network's weights."""
-    return {name: value.numpy().copy() for name, value in network.state_dict().items()}
+    return {name: value.numpy(force=True).copy() for name, value in network.state_dict().items()}
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
@@ -41,13 +42,14 @@ def load_weights(network: nn.Module, weights: Mapping[str, NDArray[Any]]) -> Non
 
 def outputs(network: nn.Module, inputs: Tensor) -> Tensor:
     """Return a network's outputs, ``(output, pixel)``."""
+    at_once = 512 if inputs.is_cpu else _DEVICE_VALUES_AT_ONCE // inputs.shape[1]
     with torch.no_grad():
-        return torch.cat([network.eval()(part) for part in inputs.split(512)]).T
+        return torch.cat([network.eval()(part) for part in inputs.split(at_once)]).T
 
 
 def estimate(network: nn.Module, samples: Batch) -> Tensor:
     """Return the concentration that a network gives for each sample."""
-    return decode(outputs(network, samples.inputs), samples.signal, samples.level, torch)[0]
+    return decode(outputs(network, samples.inputs), samples.signal, samples.level)[0]
 
 
 class Fit:
@@ -78,13 +80,12 @@ class Fit:
         group, first = self.optimiser.param_groups[0], len(self.errors) * self.steps
         rate, rng = group["lr"], np.random.default_rng([*self.seed, len(self.errors)])
         self.network.train()
-        for step, index in enumerate(
-            torch.from_numpy(rng.integers(len(training.truth), size=(self.steps, self.batch_size))), first
-        ):
+        draws = torch.from_numpy(rng.integers(len(training.truth), size=(self.steps, self.batch_size)))
+        for step, index in enumerate(draws.to(training.truth.device), first):  # no step waits for the device
             left = 1 - step / (self.epochs * self.steps)
             group["lr"] = rate * min(1, (step + 1) / 100) * left
             batch = training.take(index)
-            concentration, uncertainty = decode(self.network(batch.inputs).T, batch.signal, batch.level, torch)
+            concentration, uncertainty = decode(self.network(batch.inputs).T, batch.signal, batch.level)
             error = miss = (concentration - batch.truth).abs()
             if teacher is not None:
                 miss = torch.lerp(error, (concentration - teacher[index]).abs(), 0.1 + 0.6 * left)
@@ -111,7 +112,7 @@ class Fit:
         arrays = {f"now/{name}": value for name, value in weights_of(self.network).items()}
         arrays |= {f"best/{name}": value for name, value in self.best.items()}
         for number, moments in self.optimiser.state_dict()["state"].items():
-            arrays |= {f"adam/{number}/{name}": value.numpy().copy() for name, value in moments.items()}
+            arrays |= {f"adam/{number}/{name}": value.numpy(force=True).copy() for name, value in moments.items()}
         counters = {
             "errors": self.errors,
             "rate": self.optimiser.param_groups[0]["lr"],

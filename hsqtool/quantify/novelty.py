@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hsqtool.quantify.features import SUMMARIES, Encoded, Floats, mean_square
+from hsqtool.quantify.features import SUMMARIES, Encoded, Floats, library_of, mean_square
 
 _MARGIN = 1.25
 
 
 def _distances(encoded: Encoded) -> tuple[Floats, Floats]:
     """Return the Mahalanobis distances, per band, of the fluorescence's shape and of the reflectance."""
-    glow, bounce = np.split(encoded.inputs[:-SUMMARIES], 2)
-    return np.sqrt(mean_square(glow)), np.sqrt(mean_square(bounce))
+    bands, xp = (len(encoded.inputs) - SUMMARIES) // 2, library_of(encoded.inputs)
+    return xp.sqrt(mean_square(encoded.inputs[:bands])), xp.sqrt(mean_square(encoded.inputs[bands:-SUMMARIES]))
 
 
 def _crude(signal: Floats, reflectance: Floats, peak: int) -> Floats:
     """Return a dual-band estimate with both exponents one half, up to a factor."""
-    return signal / np.sqrt(reflectance[0].clip(0.003) * reflectance[peak].clip(0.003))
+    return signal / library_of(signal).sqrt(reflectance[0].clip(0.003) * reflectance[peak].clip(0.003))
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ class Novelty:
 
     def judge(self, result: Floats, encoded: Encoded, reflectance: Floats, max_novelty: float) -> None:
         """Put novelty in the last row of `result`, and withdraw the other two where it is too high."""
-        glow, bounce = _distances(encoded)
-        glow = np.maximum(glow / self.limits[0], encoded.level / self.limits[2])
-        np.maximum(np.maximum(glow, bounce / self.limits[1]), np.abs(result[0]) / self.limits[3], out=result[2])
-        if (novel := np.flatnonzero(~(result[2] <= max_novelty))).size:
+        (glow, bounce), xp = _distances(encoded), library_of(result)
+        glow = xp.maximum(glow / self.limits[0], encoded.level / self.limits[2])
+        xp.maximum(xp.maximum(glow, bounce / self.limits[1]), abs(result[0]) / self.limits[3], out=result[2])
+        if len(novel := xp.where(~(result[2] <= max_novelty))[0]):
             spectra = reflectance[:, novel]
             crude = self.crude_uM * _crude(encoded.signal[novel], spectra, int(self.peak))
-            lit = (spectra[int(self.peak)] > 0.02) & (spectra.max(0) < 1.2)
-            crude[~(lit & (glow[novel] <= 0.75 * max_novelty) & (np.abs(crude) < self.blank_uM))] = np.nan
-            result[:2, novel] = crude, np.abs(crude) + self.blank_uM / 4
+            lit = (spectra[int(self.peak)] > 0.02) & (xp.amax(spectra, 0) < 1.2)
+            crude[~(lit & (glow[novel] <= 0.75 * max_novelty) & (abs(crude) < self.blank_uM))] = np.nan
+            result[0, novel], result[1, novel] = crude, abs(crude) + self.blank_uM / 4

@@ -19,6 +19,7 @@ from hsqtool.cube.match import differ
 from hsqtool.cube.model import ModelFile, read_model, write_model
 from hsqtool.cube.parallel import Progress, available_cores, ordered_map
 from hsqtool.quantify import conditions, splits
+from hsqtool.quantify.device import moved, upload, use_exact_arithmetic
 from hsqtool.quantify.dualband_fit import DualBandOptions, score_fold
 from hsqtool.quantify.features import Features
 from hsqtool.quantify.fitting import COVERAGE, Arrays, Batch, Fit, estimate, load_weights
@@ -38,7 +39,10 @@ _SEEDING = threading.Lock()
 
 @dataclass(frozen=True)
 class NetworkOptions:
-    """Choices for training. Without `attention` or `reflectance` the network is one of the paper's ablations."""
+    """Choices for training. Without `attention` or `reflectance` the network is one of the paper's ablations.
+
+    `device` is a name that torch knows. Samples are drawn on the host, and encoded and kept on the device.
+    """
 
     epochs: int = 30
     batch_size: int = 128
@@ -47,6 +51,7 @@ class NetworkOptions:
     augmentation: Augmentation = field(default_factory=Augmentation)
     leave_out: splits.LeaveOut | None = None
     seed: int = 0
+    device: str = "cpu"
 
 
 class _FoldRun:
@@ -67,7 +72,7 @@ class _FoldRun:
             if start:
                 load_weights(network, start.group(name))
             self.fits[name] = Fit(
-                network,
+                network.to(options.device),
                 epochs=options.epochs,
                 steps=(steps, _COMPACT_STEPS)[index],
                 batch_size=(options.batch_size, 512)[index],
@@ -79,12 +84,15 @@ class _FoldRun:
         return {f"{name}/{key}": value for name, fit in self.fits.items() for key, value in fit.state().items()}
 
     def _encode(self, samples: Samples) -> Batch:
-        encoded = self.features.encode(*samples.by_band())
+        device = self.options.device
+        if device == "cpu":
+            inputs, signal, level = map(torch.from_numpy, self.features.encode(*samples.by_band()))
+        else:  # the host draws the next samples meanwhile
+            inputs, signal, level = self.encode_on_device(*(upload(part, device) for part in samples.by_band()))
         truth = samples.concentration_uM / self.unit_uM
         # Other samples have large errors that nothing can remove, except near zero.
         weight = np.where(samples.like_phantom, 1 / (truth + 0.25) ** 0.25, 0.25 / (truth + 0.1) ** 0.7)
-        parts = (encoded.inputs.T, encoded.signal, encoded.level, truth, weight)
-        return Batch(*(torch.from_numpy(np.ascontiguousarray(part, np.float32)) for part in parts))
+        return Batch(inputs.T.contiguous(), signal, level, upload(truth, device), upload(weight, device))
 
     def _prepare(self) -> tuple[Batch, Batch]:
         """Fit the input transform and the novelty limits. Return the training and validation samples."""
@@ -104,6 +112,7 @@ class _FoldRun:
             use_reflectance=options.reflectance,
             earlier=earlier,
         )
+        self.encode_on_device: Any = moved(self.features, options.device).encode
         glow, bounce = first.by_band()
         self.novelty = Novelty.fit(
             self.features.encode(glow, bounce),
@@ -263,6 +272,7 @@ def train_network(
         torch.get_num_threads(),
     )
     torch.set_num_threads(1)
+    use_exact_arithmetic()
     try:
         with one_blas_thread():
             for first in range(0, len(waiting), threads):

@@ -65,4 +65,4 @@ def test_auto_keeps_to_the_cpu_and_cuda_needs_a_gpu():
     Path("scene.toml").write_text(SCENE)
     shell("NUMBA_ENABLE_CUDASIM=1 hsqtool mc-simulate scene.toml -o r.h5 --report r.json")  # as if there were one
     assert json.loads(Path("r.json").read_text())["device"] == "cpu"
-    assert "no CUDA GPU" in refused("CUDA_VISIBLE_DEVICES= hsqtool mc-simulate scene.toml --device cuda -o r.h5")
+    assert "no CUDA GPU" in refused("CUDA_VISIBLE_DEVICES= HSQTOOL_DEVICE=cuda hsqtool mc-simulate scene.toml -o r.h5")

@@ -12,14 +12,16 @@ import pytest
 from diffusion import autofluorescence, spectra
 from support import BANDS, load_h5, refused, shell
 
+from hsqtool.cli._device import Device, for_networks
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.model import read_model, write_model
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
-from hsqtool.quantify import splits, training
+from hsqtool.quantify import device, predict, splits, training
 from hsqtool.quantify.dualband_fit import fit_dualband
+from hsqtool.quantify.features import decode
 from hsqtool.quantify.predict import Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler
 from hsqtool.quantify.study import Phantom, Study, read_study
@@ -277,3 +279,59 @@ def test_one_medium_is_refused_and_one_concentration_has_a_peak():
     with pytest.raises(DataError, match="one medium"):
         fit_dualband(study_of(ARRAY[:5]))
     assert BANDS[study_of(ARRAY[2::5]).peak_band()] in (630, 640)
+
+
+def hard_pixels(rng):
+    """Familiar pixels, novel ones, novel blanks and gaps, as a read-only band-major block."""
+    glow, bounce = measure(*unseen(rng, count=600)[1:], rng)
+    glow[100:200] = measure(0.3 * autofluorescence(bounce[100:200]), bounce[100:200], rng)[0]
+    bounce[:200, 8] *= 0.2
+    glow[200:210, 3] = np.nan
+    glow = np.asfortranarray(glow)
+    glow.flags.writeable = False
+    return glow, bounce
+
+
+@pytest.mark.parametrize("network", ["compact", "full"])
+def test_a_torch_device_gives_the_results_of_numpy(trained, network, rng, monkeypatch):
+    monkeypatch.setattr(predict, "_DEVICE_VALUES_AT_ONCE", 1)  # several parts, on several streams
+    host, pixels = Predictor.from_file(trained[0], network), hard_pixels(rng)
+    expected = host.pixels(*pixels)
+    assert np.isnan(expected[:100, 0]).all() and np.isfinite(expected[100:200, 0]).any()
+    np.testing.assert_allclose(host.on("cpu:0").pixels(*pixels), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_nothing_is_left_behind_on_the_host(trained, rng):
+    """Like a GPU, the meta device refuses to mix its tensors with arrays or the host's tensors. It holds no values."""
+    features = device.moved(Predictor.from_file(trained[0]).features, "meta")
+    encoded = features.encode(*(device.upload(part.T, "meta") for part in hard_pixels(rng)))
+    for name in training.NETWORKS:
+        network = predict._torch_network(trained[0], name, "meta")
+        concentration, _ = decode(network(encoded.inputs), encoded.signal, encoded.level)
+        assert concentration.is_meta and concentration.shape == (600,)
+
+
+def test_a_device_that_disagrees_with_the_cpu_is_caught(trained, rng):
+    sound = Predictor.from_file(trained[0]).on("cpu:0")
+    glow, bounce = hard_pixels(rng)
+    meta = Meta(wavelength_nm=BANDS, **dict.fromkeys(FIRST_DAY, np.ones(len(BANDS))))
+    scans = Cube.from_array(glow, meta), Cube.from_array(bounce, Meta(wavelength_nm=BANDS))
+    assert np.isfinite(sound.predict(*scans).load()[210:]).mean() > 0.9
+    with pytest.raises(DataError, match="differ from the CPU's"):
+        replace(sound, run=lambda inputs: sound.run(inputs) + 0.05).predict(*scans).load()
+
+
+def test_training_on_a_torch_device_follows_the_cpu(quickly, rng):
+    models = [train_network(study_of(), NetworkOptions(epochs=1, device=name))[0] for name in ("cpu", "cpu:0")]
+    pixels = measure(*unseen(rng, count=300)[1:], rng)
+    first, second = (Predictor.from_file(model, "full").pixels(*pixels, max_novelty=np.inf) for model in models)
+    np.testing.assert_allclose(second, first, rtol=0.02)
+
+
+def test_auto_takes_a_gpu_only_for_a_large_job(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert [for_networks(Device.auto, repays=repays) for repays in (False, True)] == ["cpu", "cuda"]
+    assert for_networks(Device.cpu, repays=True) == "cpu" and for_networks(Device.cuda, repays=False) == "cuda"
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert for_networks(Device.auto, repays=True) == "cpu"
+    assert "use --device cpu" in refused("CUDA_VISIBLE_DEVICES= hsqtool train phantoms.csv --device cuda -o m.h5")
