@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hsqtool.cli import _options as options
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, note
 from hsqtool.unmix import MAX_COMPONENTS
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hsqtool.unmix.study import Study, Unmixing
 
 REGIONS = ("only_in", "alone_in", "start_in")
+_UNEXPLAINED_PERCENT = 1.0
 
 
 class Weights(StrEnum):
@@ -94,6 +95,8 @@ def open_items(job: Job) -> list[Item]:
 
     table, items = read_manifest(given["manifest"], required=["cube", "output"]), []
     columns = [key for key in map(column_key, table.names) if key == "mask" or key.startswith(REGIONS)]
+    if unused := table.others("cube", "output", "residual", *columns):
+        note(f"{given['manifest']}: these columns are not used: {', '.join(unused)}")
     paths = {key: table.optional_paths(key) for key in ("output", "residual", *columns)}
     for row, path in enumerate(table.paths("cube")):
         own = {key: found for key, column in paths.items() if (found := column[row])}
@@ -112,23 +115,21 @@ def make_scenes(job: Job, items: Sequence[Item], components: Sequence[Mapping[st
     from hsqtool.cube.table import column_key
     from hsqtool.cube.writer import output_format
     from hsqtool.unmix.kinetics import baseline_rows
-    from hsqtool.unmix.scene import Scene
+    from hsqtool.unmix.scene import Scene, on_one_scale
 
     scenes = []
-    for item in items:
+    for item, cube in zip(items, on_one_scale([item.cube for item in items]), strict=True):
         files, regions = dict(item.masks), dict[str, Any]({kind: {} for kind in REGIONS})
         for kind in REGIONS:
             for index, component in enumerate(components):
                 if path := files.pop(column_key(f"{kind} {component['name']}"), component.get(kind)):
-                    regions[kind][index] = inside = read_mask(path, item.cube)
-                    if kind != "only_in" and not inside.any():
-                        raise DataError(f"{path}: is zero everywhere, so it cannot be an {kind} mask")
+                    regions[kind][index] = read_mask(path, item.cube, allow_empty=kind == "only_in")
         mask = read_mask(files.pop("mask"), item.cube) if "mask" in files else None
         if files:
             raise DataError(
                 f"{job.options['manifest']}: its column {min(files)} does not name a component of unmix-mcr"
             )
-        scenes.append(Scene(item.cube, mask=mask, **regions))
+        scenes.append(Scene(cube, mask=mask, **regions))
         if job.options["relative_to"]:
             baseline_rows(item.cube, *job.options["relative_to"].split("=", 1))
     listed = [path for item in items for path in (item.output, item.residual) if path and job.options["manifest"]]
@@ -160,6 +161,12 @@ def choose_count(job: Job, study: Study) -> int:
 
     rank = study.rank()
     job.figures["rank"] = describe_rank(rank)
+    if rank.at_limit and (left := 100 - rank.explained_percent[rank.components - 1]) > _UNEXPLAINED_PERCENT:
+        raise DataError(
+            f"{study.first.name}: -k auto cannot test for more than {rank.components} components in"
+            f" {study.rows.shape[1]} bands and {len(study.rows)} spectra, and they leave {left:.0f}% of the variance;"
+            " give the number with -k"
+        )
     return rank.components
 
 

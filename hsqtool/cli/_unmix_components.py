@@ -14,6 +14,7 @@ from hsqtool.cube.reader import open_cube
 from hsqtool.unmix import MAX_COMPONENTS
 from hsqtool.unmix.bands import library_at
 from hsqtool.unmix.components import default_names, position
+from hsqtool.unmix.scene import on_one_scale
 
 Entry = dict[str, Any]
 """The fields of a `Component`, and the paths of its masks."""
@@ -31,6 +32,8 @@ def describe_components(given: Mapping[str, Any], cube: Cube, count: int | None)
     entries, closure = _from_file(given["constraints"]) if given["constraints"] else ([], False)
     if given["names"] is not None:
         entries = [{"name": name.strip()} for name in given["names"].split(",")]
+        if not all(entry["name"] for entry in entries):
+            raise typer.BadParameter(f"'{given['names']}' has an empty name", param_hint="--names")
     listed = len(entries)
     if given["library"]:
         _add_library(entries, given["library"], cube, fixed=not given["refine"])
@@ -48,8 +51,6 @@ def describe_components(given: Mapping[str, Any], cube: Cube, count: int | None)
     for entry in entries:
         if entry.get("fixed") and "spectrum" not in entry:
             raise DataError(f"{source}: {entry['name']} is fixed, so --library needs a spectrum of that name")
-        if entry.get("fixed") and any(key.startswith(("zero", "unimodal")) and entry[key] for key in entry):
-            raise DataError(f"{source}: {entry['name']} is fixed, so its shape cannot be constrained; use --refine")
     return entries, closure or given["closure"]
 
 
@@ -64,11 +65,11 @@ def _from_file(path: str) -> tuple[list[Entry], bool]:
 
 
 def _add_library(entries: list[Entry], path: str, cube: Cube, *, fixed: bool) -> None:
-    library = open_cube(path, rewindable=True)
+    (library,) = on_one_scale([open_cube(path, rewindable=True)])
     names = library.meta.row_label.get("name", default_names(library.shape[0]))
-    by_name, listed = {entry.get("name"): entry for entry in entries}, bool(entries)
+    by_name, listed = {entry.get("name", "").casefold(): entry for entry in entries}, bool(entries)
     for name, spectrum in zip(map(str, names), library_at(cube, library), strict=True):
-        if (entry := by_name.pop(name, None)) is None:
+        if (entry := by_name.pop(name.casefold(), None)) is None:
             entries.append(entry := {"name": name})
             if listed:
                 note(f"{path}: {name} is not among the named components, so it is added to them")

@@ -15,6 +15,8 @@ from hsqtool.unmix.study import Unmixing
 
 DOUBTFUL = 0.2
 """A total that could be off by more than this share is pointed out."""
+MISSING = 0.05
+"""So are spectra that leave more than this share of the summed spectrum unexplained."""
 
 
 def describe_rank(rank: Rank) -> dict[str, Any]:
@@ -24,16 +26,14 @@ def describe_rank(rank: Rank) -> dict[str, Any]:
             f"k = {index + 1}: explains {rank.explained_percent[index]:.4f}%, held-out error"
             f" {rank.held_out_error_percent[index]:.3f}%{' <- chosen' if index + 1 == rank.components else ''}"
         )
-    if rank.components == len(rank.explained_percent):
+    if rank.at_limit:
         note(f"more than {rank.components} could not be tested, so there may be more components; choose with -k")
     return dataclasses.asdict(rank)
 
 
 def describe(unmixing: Unmixing, like: Cube, tallies: Sequence[Tally], cubes: list[dict[str, Any]]) -> dict[str, Any]:
     """Show the fit and each component, and return them. `cubes` describes a manifest's rows, if there is one."""
-    whole = Tally(
-        sum(t.energy for t in tallies), sum(t.misfit for t in tallies), np.sum([t.totals for t in tallies], 0)
-    )
+    whole = sum(tallies[1:], tallies[0])
     figures = unmixing.figures | _fit(unmixing, whole, slice(None))
     if cubes:
         figures["cubes"] = [cube | _fit(unmixing, tallies[row], slice(row, row + 1)) for row, cube in enumerate(cubes)]
@@ -65,7 +65,25 @@ def describe(unmixing: Unmixing, like: Cube, tallies: Sequence[Tally], cubes: li
             f"the data do not fix the total of {', '.join(doubtful)} to within {DOUBTFUL:.0%}; known zeros, masks or"
             " library spectra in unmix-mcr narrow the range"
         )
+    if not unmixing.ambiguity:
+        _check_against_sum(unmixing, whole)
     return figures
+
+
+def _check_against_sum(unmixing: Unmixing, tally: Tally) -> None:
+    """Point out what makes totals wrong when there is no range to show it."""
+    if (share := tally.unexplained_share(unmixing)) > MISSING:
+        note(
+            f"these spectra cannot make {share:.0%} of the summed spectrum, so one is missing or wrong, and the"
+            " abundances are biased; a larger -k estimates more"
+        )
+    elif not unmixing.closure:
+        for name, total, plain in zip(unmixing.names, tally.totals, tally.totals_of_sums(unmixing), strict=True):
+            if total - plain > DOUBTFUL * total > 1e-4 * tally.totals.sum():
+                note(
+                    f"{name}: the summed spectrum gives a total of only {plain:.5g}, as noise in a map cannot go"
+                    " negative; sum over a region, or give --only-in"
+                )
 
 
 def _fit(unmixing: Unmixing, tally: Tally, scenes: slice) -> dict[str, Any]:

@@ -89,6 +89,7 @@ def command(
     import numpy as np
 
     from hsqtool.cli._unmix_components import describe_components
+    from hsqtool.unmix.bands import Bands
     from hsqtool.unmix.components import Component
     from hsqtool.unmix.mcr import learn_mcr, use_library
 
@@ -104,6 +105,9 @@ def command(
     if weights == unmix.Weights.equal and all(component.is_fixed for component in known):
         spectra = np.array([component.spectrum for component in known])
         unmixing = use_library(scenes, [component.name for component in known], spectra, closure=closure)
+        used, cube = unmixing.weight > 0, items[0].cube
+        for component in known:
+            component.check_fixed(Bands.of(cube, used), used, cube.name)
     else:
         unmixing = learn_mcr(
             study or unmix.read_study(job, scenes),

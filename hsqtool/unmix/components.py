@@ -8,6 +8,9 @@ import numpy as np
 from hsqtool.cube.errors import DataError, note
 from hsqtool.unmix.arrays import Flags, Floats
 from hsqtool.unmix.bands import Bands
+from hsqtool.unmix.unimodal import unimodal
+
+_ROUNDING = 1e-4  # of a spectrum's peak
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,21 @@ class Component:
                 f"{source}: the limits of {self.name} make it zero in every band ({bands.axis.min():g} to"
                 f" {bands.axis.max():g}); check them and the cube's wavelengths"
             )
-        if self.is_fixed and (zero.any() or self.unimodal):
-            raise DataError(
-                f"{self.name}: a fixed library spectrum cannot be constrained; use --refine, or fixed = false"
-            )
         return zero
+
+    def check_fixed(self, bands: Bands, used: Flags, source: str) -> None:
+        """Refuse a fixed spectrum that breaks its own constraints in the `used` bands."""
+        if self.spectrum is None or not self.fixed:
+            return
+        spectrum = self.spectrum[used]
+        errors = [spectrum[self.zero_bands(bands, source)]]
+        for section in bands.sections() if self.unimodal else []:
+            errors.append(spectrum[section] - unimodal(spectrum[section], np.ones(len(section))))
+        if np.abs(np.concatenate(errors)).max(initial=0) > _ROUNDING * np.abs(spectrum).max():
+            raise DataError(
+                f"{self.name}: its library spectrum is fixed, but breaks its limits or unimodality; leave those out, or"
+                " let it change with --refine or fixed = false"
+            )
 
 
 def default_names(count: int) -> list[str]:

@@ -14,7 +14,7 @@ CLEAR_OF_NOISE = 3.0
 def baseline_rows(cube: Cube, label: str, value: str) -> Index:
     """Return, for each row, the row with `label` equal to `value` and its other labels the same, or -1.
 
-    Instrument settings do not count as labels, nor does ``name`` if every row has its own.
+    Instrument settings do not count as labels, nor does ``name`` unless one name has several values of `label`.
     """
     labels = cube.meta.row_label
     if cube.shape[1] != 1 or label not in labels:
@@ -28,7 +28,8 @@ def baseline_rows(cube: Cube, label: str, value: str) -> Index:
     if not first.any():
         raise DataError(f"{cube.name}: has no row with {label}={value}; the first has {own[0]}")
     others = [key for key in labels if key not in (label, *SETTINGS)]
-    others = [key for key in others if key != "name" or len(set(labels[key])) < len(own)]
+    if "name" in others and len(set(zip(labels["name"], own, strict=True))) == len(set(labels["name"])):
+        others.remove("name")
     series = [", ".join(f"{key}={labels[key][row]}" for key in others) for row in range(len(own))]
     baselines: dict[str, int] = {}
     for row in np.flatnonzero(first).tolist():
@@ -54,5 +55,5 @@ def relative_to(maps: Maps, baseline: Index) -> Cube:
     if faint := np.count_nonzero(~clear[np.unique(baseline[baseline >= 0])]):
         note(f"{cube.name}: {faint} baseline abundances are invalid or within noise of zero, so their series are NaN")
     divisor = np.where(clear[baseline] & (baseline >= 0)[:, None, None], amounts[baseline], np.nan)
-    meta = cube.meta.replace(quantity="relative abundance", units=None)
+    meta = cube.meta.replace(quantity="relative abundance", units=None, **dict.fromkeys(SETTINGS))
     return Cube.from_array(amounts / divisor, meta, name=cube.name)

@@ -8,18 +8,42 @@ import numpy as np
 from hsqtool.cube.core import Block, Cube
 from hsqtool.cube.meta import Meta
 from hsqtool.numerics.nnls import Solver
-from hsqtool.unmix.arrays import Flags, Floats, error_per_noise
+from hsqtool.unmix.arrays import Flags, Floats, error_per_noise, squares
 from hsqtool.unmix.scene import LEFT_OUT, Scene, allowed_by, as_columns
 from hsqtool.unmix.study import Unmixing
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums over the valid pixels: of the squared (weighted) values and residuals, and of each abundance."""
+    """Sums over the valid pixels: of the squared (weighted) values and residuals, and of each abundance.
+
+    Attributes
+    ----------
+    sums : shape (component + 1, used band)
+        The summed (weighted) spectrum where each component may be, and then everywhere. It is gathered
+        only for spectra that have no ambiguity range, and is otherwise zero.
+    """
 
     energy: float
     misfit: float
     totals: Floats
+    sums: Floats
+
+    def __add__(self, other: "Tally") -> "Tally":
+        """Return the sums over both."""
+        return Tally(
+            self.energy + other.energy, self.misfit + other.misfit, self.totals + other.totals, self.sums + other.sums
+        )
+
+    def totals_of_sums(self, unmixing: Unmixing) -> Floats:
+        """Return the totals that the summed spectra give. Noise cancels in them, as it cannot in a map."""
+        return np.maximum(np.diag(self.sums @ np.linalg.pinv(unmixing.weighted())), 0)
+
+    def unexplained_share(self, unmixing: Unmixing) -> float:
+        """Return the share of the summed spectrum that is no mixture of the spectra, or 0 if noise accounts for it."""
+        whole, spectra = self.sums[-1], unmixing.weighted()
+        left = squares(whole - whole @ np.linalg.pinv(spectra) @ spectra)
+        return float(np.sqrt(left / squares(whole))) if left > 9 * max(self.misfit, 0) else 0.0
 
     @property
     def lack_of_fit_percent(self) -> float:
@@ -42,8 +66,8 @@ class Maps:
         self._unmixing, self._scene, self._used = unmixing, scene, unmixing.weight > 0
         self._spectra, weight = unmixing.spectra[:, self._used], unmixing.weight[self._used]
         self._weight = None if (weight == 1).all() else weight.astype(np.float32)[:, None]
-        self._solver = Solver((self._spectra * weight).T, closed=unmixing.closure)
-        self._sums: dict[int, Floats] = {}
+        self._solver = Solver(unmixing.weighted().T, closed=unmixing.closure)
+        self._tallies: dict[int, Tally] = {}
 
     def abundances(self) -> Cube:
         """Return one band for each component, with the spectra and their ambiguity as extras."""
@@ -51,7 +75,15 @@ class Maps:
         extra = {"spectra": unmixing.spectra, "wavelength_nm": meta.wavelength_nm, "excitation_nm": meta.excitation_nm}
         if unmixing.ambiguity:
             extra |= {"spectra_low": unmixing.ambiguity.low, "spectra_high": unmixing.ambiguity.high}
+        # Abundances scale with the settings as the data do, so later steps must know them to compare maps.
+        settings = {
+            key: np.full(len(unmixing.names), meta.per_band()[key][0])
+            for key in meta.undivided()
+            if key in meta.per_band()
+        }
         result = meta.for_result(
+            **({} if unmixing.closure else settings),
+            divided_by=meta.divided_by,
             quantity="abundance",
             units=None if unmixing.closure or unmixing.from_library else meta.units,
             band_name=unmixing.names,
@@ -76,8 +108,8 @@ class Maps:
 
     def tally(self) -> Tally:
         """Return the sums over the cube, once `abundances` has been read from top to bottom."""
-        energy, misfit, *totals = np.sum([self._sums[start] for start in sorted(self._sums)], 0)
-        return Tally(energy, misfit, np.array(totals))
+        first, *rest = (self._tallies[start] for start in sorted(self._tallies))
+        return sum(rest, first)
 
     def _cube(self, compute: Callable[[slice, Floats], Floats], meta: Meta) -> Cube:
         source, bands = self._scene.cube, np.size(meta.band_name)  # type: ignore[arg-type]
@@ -106,7 +138,13 @@ class Maps:
         # The residual is the part outside the spectra's span plus the part within it.
         within = self._solver.triangle.astype(np.float32) @ amounts - projected
         misfit = energy - np.einsum("kn,kn->n", projected, projected) + np.einsum("kn,kn->n", within, within)
-        self._sums[rows.start] = np.array([energy.sum(), misfit.sum(), *amounts.sum(1)], np.float64)
+        sums = np.zeros((count + 1, len(pixels)))
+        if self._unmixing.ambiguity is None:
+            kept = pixels if whole else pixels.compress(valid, 1)
+            sums[:] = kept @ np.ones(len(energy), kept.dtype)
+            if free is not None:
+                sums[:-1] = free.astype(kept.dtype) @ kept.T
+        self._tallies[rows.start] = Tally(float(energy.sum()), float(misfit.sum()), amounts.sum(1).astype(float), sums)
         if whole:
             return amounts
         out = np.full((count, len(valid)), np.nan, np.float32)

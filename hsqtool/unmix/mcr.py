@@ -22,7 +22,10 @@ PAPER_TOLERANCE = 1e-3
 
 def use_library(scenes: Sequence[Scene], names: Sequence[str], spectra: Floats, *, closure: bool = False) -> Unmixing:
     """Return known ``(component, band)`` spectra as they are, without reading through the scenes."""
-    used = shared_bands(scenes) & np.isfinite(spectra).all(0)
+    live = shared_bands(scenes)
+    used = live & np.isfinite(spectra).all(0)
+    if gaps := np.count_nonzero(live & ~used):
+        note(f"{gaps} of {len(used)} bands have no value in a library spectrum, and are left out")
     if used.sum() < len(names):
         raise DataError(f"{scenes[0].cube.name}: has {used.sum()} usable bands, too few for {len(names)} spectra")
     return Unmixing(list(names), np.where(used, spectra, np.nan), used * 1.0, scenes[0].cube.meta, closure, True)
@@ -83,6 +86,7 @@ def learn_mcr(
 def _problem(study: Study, components: Sequence[Component], closure: bool) -> Problem:
     allowed = allowed_by(study.sample.codes, len(components))
     for component, where in zip(components, allowed, strict=True):
+        component.check_fixed(study.bands, study.used, study.first.name)
         if not where.any() and not component.is_fixed:
             raise DataError(f"{study.first.name}: the masks leave {component.name} no valid pixel to be learnt from")
     problem = Problem(

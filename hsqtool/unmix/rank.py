@@ -19,11 +19,14 @@ class Rank:
         The share of the sum of squares in that many principal components.
     held_out_error_percent
         The error in values that are predicted without being seen, relative to the signal.
+    at_limit
+        Whether one more component could have gone unseen. Predicting ``k`` takes over ``2 * k`` values.
     """
 
     components: int
     explained_percent: Floats
     held_out_error_percent: Floats
+    at_limit: bool
 
 
 def choose_rank(rows: Floats) -> Rank:
@@ -43,4 +46,5 @@ def choose_rank(rows: Floats) -> Rank:
             errors[index] += (squares(residual.T) / np.maximum(1 - leverage, 1e-9) ** 2).sum()
     error = 100 * np.sqrt(errors / energy)
     chosen = int(np.argmax(error <= 1.01 * error.min() + 1e-4)) + 1
-    return Rank(chosen, 100 * np.cumsum(principal_axes(rows, most)[0]) / energy, error)
+    at_limit = chosen == most or 2 * (chosen + 1) >= tall.shape[1]
+    return Rank(chosen, 100 * np.cumsum(principal_axes(rows, most)[0]) / energy, error, at_limit)

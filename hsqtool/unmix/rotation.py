@@ -17,6 +17,7 @@ from hsqtool.unmix.arrays import TINY, Flags, Floats, Index, error_per_noise, ro
 NOISE_MARGIN = 4.0
 """How many standard errors a value may be on the wrong side of a constraint."""
 _LEAST_EASE = 1e-4  # of a spectrum's peak or a row's largest amount, so that exact data leave room to move
+_WIDE = 0.5  # a range wider than this share of a spectrum's peak brings a second, longer search
 
 Goal = Callable[[Floats, Floats], Floats]
 
@@ -42,16 +43,20 @@ class Ambiguity:
 class _Region:
     """The inequalities around one solution, whose spectra are scaled to peak 1 in `shapes`.
 
-    A `strict` region eases them so little that the fit stays the same.
+    A `strict` region eases them so little that the fit stays the same. `noisier` multiplies the spectra's errors.
     """
 
-    def __init__(self, problem: Problem, spectra: Floats, *, strict: bool, rays: int) -> None:
+    def __init__(
+        self, problem: Problem, spectra: Floats, *, strict: bool, rays: int, noisier: Floats | float = 1.0
+    ) -> None:
         count = len(spectra)
         self.peaks = np.abs(spectra / problem.weight).max(1)
         amounts, spectra = problem.amounts(spectra) * self.peaks[:, None], spectra / self.peaks[:, None]
         self.shapes = spectra / problem.weight
         noise = row_noise(problem.rows, problem.rows - amounts.T @ spectra, count)
-        self.shape_error = np.sqrt(squares(np.linalg.pinv(amounts.T) * noise))[:, None] / problem.weight
+        response = np.linalg.pinv(amounts.T) * noise
+        self._covariance = response @ response.T
+        self.shape_error = (noisier * np.sqrt(squares(response)))[:, None] / problem.weight
         errors = error_per_noise(spectra)[:, None] * noise
         clear = np.where(amounts > 3 * errors, amounts, 0)
         margin, row_margin = NOISE_MARGIN, np.full(len(noise), NOISE_MARGIN)
@@ -78,12 +83,18 @@ class _Region:
             on_amounts.append(_binding(own, limits, directions))
         self.on_spectra, self.on_amounts = _stacked(on_spectra), _stacked(on_amounts)
 
-    def search(self, goal: Goal, chains: int, held: Flags) -> list[Floats]:
+    def noise_growth(self, mixing: Floats) -> Floats:
+        """Return how much noisier each spectrum is in the farther of these solutions, from 1 to 3 times."""
+        variance = np.einsum("cij,jl,cil->ci", mixing, self._covariance, mixing)
+        own = np.einsum("cii->ci", mixing) ** 2 * np.diag(self._covariance)
+        return np.sqrt(np.sort(variance / np.maximum(own, TINY), 0)[len(mixing) * 9 // 10].clip(1, 9))
+
+    def search(self, goal: Goal, chains: int, held: Flags, effort: int = 1) -> list[Floats]:
         """Return the path of some chains. They start from the region's centre, as a corner would trap them."""
         count = len(held)
         start = np.eye(count)[None]
         centre = [start, *self._climb(start, lambda mixing, _: 0 * mixing, held, 10 + 2 * count)][-1]
-        return [start, *self._climb(centre.repeat(chains, 0), goal, held, 10 + 3 * count)]
+        return [start, *self._climb(centre.repeat(chains, 0), goal, held, effort * (10 + 3 * count))]
 
     def _climb(self, mixing: Floats, goal: Goal, held: Flags, steps: int) -> Iterator[Floats]:
         """Yield ``(chain, component, component)`` matrices ``T`` in the region as they climb.
@@ -117,6 +128,7 @@ class _Region:
             size = stride / np.maximum(np.maximum(loss, 1.5 * np.abs(change).sum(2).max(1)), 1)
             trial = mixing + size[:, None, None] * change @ mixing
             trial /= np.sqrt(squares(trial @ at_peaks))[..., None]
+            trial = np.where(np.abs(np.linalg.det(trial))[:, None, None] > 1e-30, trial, mixing)
             trial_dual = np.linalg.inv(trial).mT
             inside = (_slack(trial, self.on_spectra) > 1e-9) & (_slack(trial_dual, self.on_amounts) > 1e-9)
             inside &= (trial @ at_peaks).max(2).min(1) > 0.1  # in heavy noise a spectrum could turn negative
@@ -179,7 +191,10 @@ def tightest(problem: Problem, spectra: Floats, held: Flags) -> Floats:
     best = found[np.abs(np.linalg.det(found)).argmin()] * region.peaks[:, None] / region.peaks
     if problem.total is not None:
         best /= best.sum(1, keepdims=True)
-    return problem.shaped(np.where(held[:, None], spectra, best @ spectra))
+    tight = problem.shaped(np.where(held[:, None], spectra, best @ spectra))
+    # The inequalities describe equal fits only while the data obey the constraints.
+    before, after = (problem.misfit(problem.amounts(each), each) for each in (spectra, tight))
+    return tight if after <= 1.5 * before + 1e-6 * squares(problem.rows).sum() else spectra
 
 
 def _probes(shapes: Floats) -> tuple[Floats, Index]:
@@ -196,21 +211,42 @@ def _probes(shapes: Floats) -> tuple[Floats, Index]:
     return measures, np.hstack([first, peaks, last])[:, : 64 // count]
 
 
+def _probes_throughout(shapes: Floats) -> tuple[Floats, Index]:
+    """Return as `_probes` does, but with -1 and up to 16 bands from end to end."""
+    count, bands = shapes.shape
+    spread = np.linspace(0, bands - 1, min(bands, 16 if count <= 8 else 64 // count)).round().astype(np.intp)
+    return shapes[:, spread], np.tile(np.arange(-1, len(spread)), (count, 1))
+
+
 def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
     """Return how far each spectrum and each total can move without worsening the fit.
 
     `sums` is ``(scene, component, band)``: the summed pixels of the area where each component may be.
     Unlike `spectra`, neither it nor the result is weighted.
     """
-    region, count = (
-        _Region(problem, spectra, strict=False, rays=32 * len(spectra)),
-        len(spectra),
-    )
-    shapes = region.shapes
-    totals = (sums * problem.weight) @ np.linalg.pinv(shapes * problem.weight)
+    rays = 32 * len(spectra)
+    region = _Region(problem, spectra, strict=False, rays=rays)
+    totals = (sums * problem.weight) @ np.linalg.pinv(region.shapes * problem.weight)
+    found = _push(problem, region, totals, *_probes(region.shapes), effort=1)
+    first = _ranges(problem, region, totals, found)
+    wide = (first.high - first.low).max(1) > _WIDE * region.peaks
+    if not wide.any():
+        return first
+    # A wide region has far corners that few probes and steps miss, and its far spectra are noisier than the near.
+    region = _Region(problem, spectra, strict=False, rays=rays, noisier=region.noise_growth(found))
+    more = _push(problem, region, totals, *_probes_throughout(region.shapes), effort=2 if len(spectra) <= 8 else 1)
+    ranges = _ranges(problem, region, totals, np.concatenate([found, more]))
+    if problem.total is None:  # a peak that can be at either of two bands is taken to be possible between them
+        for own in np.flatnonzero(wide):
+            tops = np.flatnonzero(ranges.high[own] >= 0.98 * ranges.high[own].max())
+            ranges.high[own, tops[0] : tops[-1]] = region.peaks[own] * ~problem.zero[own, tops[0] : tops[-1]]
+    return ranges
+
+
+def _push(problem: Problem, region: _Region, totals: Floats, measures: Floats, probes: Index, *, effort: int) -> Floats:
+    """Return matrices ``T`` from chains that each push a total (probe -1), or a measure of a spectrum, up or down."""
+    shapes, count = region.shapes, len(probes)
     tops = (np.vstack([np.eye(count), np.random.default_rng(0).normal(0.5, 1, (32, count))]) @ shapes).argmax(1)
-    # Each chain pushes one component's total (probe -1), or one measure of its spectrum, up or down.
-    measures, probes = _probes(shapes)
     owner, probe, sign = (
         grid.ravel() for grid in np.broadcast_arrays(np.arange(count)[:, None], probes, [[[-1]], [[1]]])
     )
@@ -230,11 +266,16 @@ def ambiguity(problem: Problem, spectra: Floats, sums: Floats) -> Ambiguity:
         )
         return gradient * sign[:, None, None]
 
-    path = region.search(goal, len(chain), problem.fixed)
-    found = np.concatenate([*path[:-1:6], path[-1]])
+    path = region.search(goal, len(chain), problem.fixed, effort)
+    return np.concatenate([*path[:-1:6], path[-1]])
+
+
+def _ranges(problem: Problem, region: _Region, totals: Floats, found: Floats) -> Ambiguity:
+    """Return the envelope of the solutions that the matrices `found` lead to."""
+    shapes, count = region.shapes, len(region.shapes)
     low, high, reached = shapes.copy(), shapes.copy(), []
     for part in np.array_split(found, min(len(found), 1 + len(found) * shapes.size // (1 << 20))):
-        part = part / (part @ (shapes if problem.total is None else gauges)).max(2, keepdims=True)
+        part = part / (part @ (shapes if problem.total is None else 1 / region.peaks[:, None])).max(2, keepdims=True)
         if problem.total is not None:
             part = part / region.peaks[:, None]
         part[:, problem.fixed] = np.eye(count)[problem.fixed]

@@ -18,9 +18,10 @@ from hsqtool.unmix.bands import Bands
 from hsqtool.unmix.rank import Rank, choose_rank
 from hsqtool.unmix.rotation import Ambiguity, ambiguity
 from hsqtool.unmix.sample import SIZE, Sample, reduce_scenes
-from hsqtool.unmix.scene import Scene, live_bands
+from hsqtool.unmix.scene import Scene, live_bands, uneven_settings
 
 _LEAST_INDEPENDENCE = 1e-5
+_TOO_FEW = 1.5  # times the least held-out error
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,16 @@ class Unmixing:
     figures: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        used = self.weight > 0
-        _, strength, _ = np.linalg.svd(unit(self.spectra[:, used] * self.weight[used]), full_matrices=False)
+        used, strength = self.weight > 0, np.linalg.svd(unit(self.weighted()), compute_uv=False)
         if len(strength) < len(self.names) or strength[-1] < _LEAST_INDEPENDENCE:
             raise DataError(
                 f"the spectra of {', '.join(self.names)} cannot be told apart in these {used.sum()} bands, as one is"
                 " zero or a mixture of the others; use fewer components"
             )
+
+    def weighted(self) -> Floats:
+        """Return the spectra as they are fitted: weighted, and only in the bands that are used."""
+        return (self.spectra * self.weight)[:, self.weight > 0]
 
     def table(self, spectra: Floats | None = None, names: Sequence[str] | None = None) -> Cube:
         """Return the spectra, or others at the same bands, as named point spectra."""
@@ -103,6 +107,15 @@ class Study:
         """Return the number of components that the data support."""
         return choose_rank(self.rows)
 
+    def _point_out_too_few(self, count: int) -> None:
+        rank = self.rank()
+        error = rank.held_out_error_percent
+        if count < rank.components and error[count - 1] > _TOO_FEW * error[rank.components - 1]:
+            note(
+                f"the data show {rank.components} components, not {count}; the others' signal is shared out among"
+                " these, which the ranges do not cover (see -k auto)"
+            )
+
     def check_count(self, components: int) -> None:
         """Refuse more components than can be found."""
         most = min(*self.rows.shape, MAX_COMPONENTS)
@@ -124,6 +137,7 @@ class Study:
         Unmixing(*parts, *options)  # refuses dependent spectra before their ambiguity is sought
         found = None
         if explore and not problem.fixed.all():
+            self._point_out_too_few(len(names))
             found = ambiguity(problem, spectra, self.sample.sums_where_allowed(len(names)))
             found = Ambiguity(
                 self._all_bands(found.low), self._all_bands(found.high), found.total_low, found.total_high
@@ -152,13 +166,8 @@ def shared_bands(scenes: Sequence[Scene]) -> Flags:
                 raise DataError(
                     f"{cube.name}: its {key} is {theirs} but that of {first.name} is {mine}; calibrate alike"
                 )
-    for cube in (scene.cube for scene in scenes):
-        for key in cube.meta.undivided():
-            if np.ptp(values := np.asarray(cube.meta.setting(key))) > 0:
-                what = (
-                    "bands, which bends the spectra" if values.shape[2] > 1 else "rows, which scales their abundances"
-                )
-                note(f"{cube.name}: {key} differs between {what}; 'hsqtool calibrate' divides by it")
+    if uneven := uneven_settings([scene.cube for scene in scenes]):
+        raise DataError(f"{first.name}: differs from another cube in {uneven[0]}; pass them through on_one_scale")
     used = live_bands(scenes)
     if not used.all():
         note(f"{np.count_nonzero(~used)} of {len(used)} bands have no valid value in a cube, and are left out")

@@ -10,6 +10,7 @@ from support import load_h5, refused, save_envi, shell
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
+from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
 from hsqtool.unmix.kinetics import baseline_rows
 
@@ -67,7 +68,8 @@ def test_a_constraints_file_and_flags_agree_and_the_spectra_serve_as_a_library(s
         " --zero-below-nm af680=690 --zero-below-nm af750=750 > flags.h5"
     )
     shell(f"hsqtool unmix-mcr mouse.hdr --library s.csv {masks} -o library.h5")
-    for other in ("flags.h5", "library.h5"):
+    shell("hsqtool unmix-mcr mouse.hdr --constraints study/c.toml --library <(sed 1s/af/AF/g s.csv) -o both.h5")
+    for other in ("flags.h5", "library.h5", "both.h5"):
         np.testing.assert_allclose(load_h5(other), load_h5("a.h5"), atol=2e-3)
 
 
@@ -128,11 +130,75 @@ def test_kinetics_keep_the_labels_and_never_divide_by_noise(mixture, method):
     np.testing.assert_allclose(found, expected, rtol=0.03)
 
 
+def save_library(made, path, spectra):
+    names = ",".join("abc"[: len(spectra)])
+    np.savetxt(
+        path, np.column_stack([made.axis, *spectra]), delimiter=",", header=f"wavelength_nm,{names}", comments=""
+    )
+
+
+def test_kinetics_do_not_follow_the_exposure(mixture):
+    exposure, amounts = np.array([100.0, 50, 20]), np.array([[[1.0, 2]], [[2, 2]], [[3, 1]]])
+    made = mixture(amounts=amounts, noise=1e-4)
+    labels = {"time_min": [0, 5, 10], "exposure_ms": exposure}
+    write_cube(made._replace(data=made.data * exposure[:, None, None]).cube(row_label=labels), "skin.csv")
+    save_library(made, "l.csv", made.spectra)
+    shell("hsqtool unmix-mcr skin.csv --library l.csv --relative-to time_min=0 -o k.h5")
+    np.testing.assert_allclose(load_h5("k.h5"), amounts / amounts[0], rtol=1e-3)
+
+
+def test_maps_of_cubes_with_different_exposures_can_be_compared(mixture):
+    made = mixture()
+    for exposure in (10, 40):
+        cube = made._replace(data=made.data * exposure).cube(exposure_ms=np.full(len(made.axis), exposure))
+        write_cube(cube, f"{exposure}.h5")
+    Path("m.csv").write_text("cube,output,masks\n10.h5,a.h5,\n40.h5,b.h5,\n")
+    assert "not used: masks" in shell("hsqtool unmix-nmf --manifest m.csv -k 3").stderr
+    for name in ("a.h5", "b.h5"):
+        np.testing.assert_allclose(load_h5(name), made.amounts, atol=0.03)
+    shell("hsqtool unmix-nmf 40.h5 -k 3 -o alone.h5")
+    assert open_cube("alone.h5").meta.exposure_ms.tolist() == [40] * 3
+
+
+def test_a_library_says_what_makes_its_totals_wrong(saved, mouse):
+    save_envi("mouse", mouse(noise=0.05).data, saved.axis)
+
+    def said(spectra, more=""):
+        save_library(saved, "l.csv", spectra)
+        return shell(f"hsqtool unmix-mcr mouse.hdr --library l.csv {more} -o a.h5").stderr
+
+    assert "one is missing or wrong" in said(saved.spectra[1:])
+    plain = float(said(saved.spectra).partition("c: the summed spectrum gives a total of only ")[2].partition(",")[0])
+    assert plain == pytest.approx(saved.amounts[..., 2].sum(), rel=0.1)
+    gap = np.where(saved.axis == 850, np.nan, saved.spectra)
+    masked = said(gap, "--only-in b=study/left.tif --only-in c=study/right.tif")
+    assert "summed spectrum" not in masked and "1 of 11 bands have no value in a library" in masked
+
+
+def test_a_control_animal_has_an_empty_mask(saved):
+    save_envi("study/control", saved.amounts[..., :1].astype("f4") * saved.spectra[0].astype("f4"), saved.axis)
+    tifffile.imwrite("study/no.tif", np.zeros(saved.data.shape[:2], "u1"))
+    Path("study/m.csv").write_text(
+        "cube,output,only_in_af680,only_in_af750\n../mouse.hdr,one.h5,,\ncontrol.hdr,two.h5,no.tif,no.tif\n"
+    )
+    shell("hsqtool unmix-mcr --manifest study/m.csv --constraints study/c.toml")
+    np.testing.assert_allclose(load_h5("study/one.h5"), saved.amounts, atol=0.1)
+    assert not load_h5("study/two.h5")[..., 1:].any()
+    assert "mask is empty" in refused("hsqtool unmix-mcr mouse.hdr -k 3 --alone-in 1=study/no.tif -o a.h5")
+
+
+def test_auto_does_not_guess_from_too_few_bands(mixture):
+    made = mixture()
+    save_envi("few", made.data[..., 5::7].copy(), made.axis[5::7])
+    assert "give the number with -k" in refused("hsqtool unmix-nmf few.hdr -k auto -o a.h5")
+
+
 def test_baselines_are_found_by_the_other_labels():
     def rows(**labels):
         return baseline_rows(Cube.from_array(np.ones((4, 2)), Meta(row_label=labels)), "time_min", "0").tolist()
 
     assert rows(name=list("abab"), time_min=[0, 5, 5, 0], exposure_ms=[1, 2, 3, 4]) == [0, 3, 0, 3]
+    assert rows(name=["t0", "t0", "t5", "t5"], site=list("abba"), time_min=[0, 0, 5, 5]) == [0, 1, 1, 0]
     assert rows(site=list("aabb"), time_min=[0, 5, 5, 9]) == [0, 0, -1, -1]
     with pytest.raises(DataError, match="several rows have time_min=0"):
         rows(name=list("abcd"), time_min=[0, 5, 0, 5])
@@ -155,6 +221,9 @@ def test_threads_do_not_change_the_result_and_saturated_counts_are_invalid(mixtu
         ("-k 0", 2, "nor auto"),
         ("-k 12", 1, "1 to 11 components"),
         ("-k 2 --constraints study/c.toml", 2, "3 components are given"),
+        ("--names a,b,", 2, "an empty name"),
+        ("--library <(printf 'wavelength_nm,a\\n600,1\\n900,2') --zero-below-nm a=700", 1, "breaks its limits"),
+        ("--library <(printf 'wavelength_nm,a\\n600,2\\n750,1\\n900,2') --unimodal a -k 2", 1, "breaks its limits"),
         ("-k 2 --unimodal dye", 2, "not a component"),
         ("-k 2 --zero-below-nm 2=900", 1, "zero in every band"),
         ("-k 2 --alone-in 1=study/left.tif --alone-in 2=study/left.tif", 1, "overlaps"),

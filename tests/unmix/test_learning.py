@@ -317,3 +317,46 @@ def test_sugars_are_as_close_as_with_their_true_concentrations():
     found = blind_mcr(Study([Scene(Cube.from_array(data["D"]))]), 3).spectra
     calibrated = np.linalg.lstsq(data["C"], data["D"])[0]
     assert (paired_angles_deg(data["S"].T, found) <= paired_angles_deg(data["S"].T, calibrated)).all()
+
+
+@pytest.mark.parametrize(("count", "seed"), [(5, 7), (8, 1)])
+def test_ambiguity_holds_the_truth_of_mixtures_that_are_never_near_pure(count, seed):
+    rng, axis = np.random.default_rng([count, seed]), np.arange(420, 721, 10.0)
+    centres = np.linspace(450, 690, count) + rng.normal(0, 6, count)
+    truth = np.exp(-0.5 * ((axis - centres[:, None]) / (rng.uniform(0.5, 1.3, (count, 1)) * 240 / count)) ** 2)
+    truth += rng.choice([0, 0.1])
+    truth /= truth.max(1, keepdims=True)
+    amounts = 0.2 + 0.8 * rng.random((3, 1500, count))[2]
+    result = learn_nmf(Study([Scene(Cube.from_array(rng.normal(amounts @ truth, 0.002)))]), count)
+    cosines = truth @ result.spectra.T / np.linalg.norm(result.spectra, axis=1)
+    found, order = result.ambiguity, scipy.optimize.linear_sum_assignment(-cosines)[1]
+    assert (found.low[order] - 0.01 <= truth).all() and (truth <= found.high[order] + 0.01).all()
+    assert (found.total_low[0, order] <= amounts.sum(0)).all() and (amounts.sum(0) <= found.total_high[0, order]).all()
+
+
+def test_tightening_never_spoils_a_fit_whose_constraint_is_wrong():
+    rng, axis = np.random.default_rng(0), np.arange(500, 701, 20.0)
+    spectra = np.exp(-0.5 * ((axis - np.array([[540], [600], [660]])) / 30) ** 2)
+    data = rng.normal((rng.random((20, 30, 3)) * (rng.random((20, 30, 3)) < 0.7)) @ spectra, 0.01)
+    scene = Scene(Cube.from_array(data))
+    tight, loose = (blind_mcr(Study([scene]), 3, closure=True, tighten=on, explore=False) for on in (True, False))
+    assert Maps(tight, scene).residual().load().mean() < 1.3 * Maps(loose, scene).residual().load().mean()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_too_few_components_are_pointed_out(mixture, caplog, count):
+    learn_nmf(study_of(mixture()), count)
+    assert ("the data show 3 components" in caplog.text) == (count == 2)
+
+
+def test_bands_with_their_own_exposures_are_divided_by_them(mixture):
+    made = mixture()
+    exposure = np.geomspace(10, 400, len(made.axis))
+    scene = Scene(made._replace(data=made.data * exposure).cube(exposure_ms=exposure, units="counts"))
+    cube = Maps(use_library([scene], "abc", made.spectra), scene).abundances()
+    np.testing.assert_allclose(cube.load(), made.amounts, atol=0.02)
+    result = learn_nmf(Study([scene]), 3, explore=False)
+    meta = Maps(result, scene).abundances().meta
+    assert made.worst_angle_deg(result.spectra) < 0.5 and meta.units == "counts/ms" and not meta.undivided()
+    with pytest.raises(DataError, match="differs from another cube in exposure_ms"):
+        Study([scene, Scene(made.cube(exposure_ms=np.full(len(made.axis), 50)))])
