@@ -15,11 +15,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 from scipy import ndimage
+from unmixing import PEAK_MEMORY
 
-PEAK_MEMORY = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1], shell=True, check=True);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 LOAD = "import h5py, numpy as np; d = h5py.File('map.h5')['data'][()];"
 SCRIPTS = {
     "roi": LOAD + "[print(f(d[..., b])) for b in range(3) for f in (np.nanmean, np.nanstd, np.nanmedian, np.nansum)]",

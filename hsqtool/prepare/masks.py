@@ -92,7 +92,9 @@ def glare(darkest: Plane, *, excess: float = 0.1) -> Flags:
     from scipy import ndimage
 
     filled = np.nan_to_num(darkest, nan=1.0)
-    floor = ndimage.grey_opening(ndimage.uniform_filter(filled, 3), size=max(min(darkest.shape) // 8, 7) | 1)
+    # An opening that grows back further than it shrank, so that an animal's curved edge is no spot.
+    width = max(min(darkest.shape) // 8, 7) | 1
+    floor = ndimage.maximum_filter(ndimage.minimum_filter(ndimage.uniform_filter(filled, 3), width), 2 * width + 1)
     return ndimage.binary_dilation((darkest - floor > excess) | (darkest > 1 + excess), np.ones((3, 3)))
 
 

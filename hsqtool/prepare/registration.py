@@ -72,7 +72,7 @@ def edge_spectrum(image: NDArray[np.float32], inside: NDArray[np.bool_] | None =
     # Smoothing over the valid pixels alone keeps a hole from looking like an edge that never moves.
     cover = ndimage.gaussian_filter(weight, _SMOOTHING, mode="constant")
     smooth = ndimage.gaussian_filter(known, _SMOOTHING, mode="constant") / np.maximum(cover, 1e-6)
-    weight = np.clip(10 * cover - 9, 0, 1)
+    weight = np.clip((cover - 0.7) / 0.18, 0, 1)  # a lone dead pixel is filled in
     around = ndimage.uniform_filter(weight, _SURROUND, mode="constant") + 1e-6
 
     def nearby(values: Block) -> Block:

@@ -104,7 +104,8 @@ def legend_entries(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> tu
 
 def _draw(panel: Axes, curve: Curve, wavelength_nm: Values | None, excitation_nm: Values | None, **style: Any) -> None:
     """Draw a spectrum, with a break between one excitation and the next."""
-    x, title = np.arange(len(curve.values)), "band"
+    x: Values = np.arange(len(curve.values))
+    title = "band"
     sections = np.zeros(len(x)) if excitation_nm is None else excitation_nm
     if wavelength_nm is not None:
         x, title = wavelength_nm, "wavelength (nm)"
@@ -114,9 +115,12 @@ def _draw(panel: Axes, curve: Curve, wavelength_nm: Values | None, excitation_nm
         bands = np.flatnonzero(sections == section)
         bands = bands[np.argsort(x[bands], kind="stable")]
         few = len(bands) < 16 or (len(bands) < 200 and np.isnan(curve.values[bands]).any())
-        panel.plot(x[bands], curve.values[bands], **{"marker": "o" if few else "", "ms": 2.5, "lw": 1.3} | style)
+        style = {"marker": "o" if few else "", "ms": 2.5, "lw": 1.3} | style
+        panel.plot(x[bands], curve.values[bands], **style)
         if curve.ends:
-            panel.fill_between(x[bands], *(end[bands] for end in curve.ends), color=style["color"], alpha=0.22, lw=0)
+            panel.fill_between(
+                x[bands], curve.ends[0][bands], curve.ends[1][bands], color=style["color"], alpha=0.22, lw=0
+            )
         style.pop("label", None)
     panel.set_xlabel(title + (", a line for each excitation" if len(set(sections)) > 1 else ""))
 
@@ -332,7 +336,8 @@ def values_figure(cube: Cube, look: Look) -> Figure:
     for name, panel in zip(shown, panels, strict=True):
         panel.plot(values[:, bands.index(name)], "o", color=palette(1)[0])
         if all(name + end in bands for end in ENDS):
-            panel.vlines(range(len(rows)), *(values[:, bands.index(name + end)] for end in ENDS), color=palette(1)[0])
+            low, high = (values[:, bands.index(name + end)] for end in ENDS)
+            panel.vlines(range(len(rows)), low, high, color=palette(1)[0])
         panel.set_ylabel(label(name, cube.meta.units))
         name_ticks(panel, names)
         _mark_if_empty(panel, values[:, bands.index(name)])

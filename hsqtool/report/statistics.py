@@ -1,5 +1,6 @@
 """Statistics of regions, for one cube or a time series."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,13 +36,21 @@ def summarise(values: NDArray[np.float32]) -> Row:
     count = len(values)
     if not count:
         return dict.fromkeys(("mean", "sd", "median", "sum"), np.nan)
-    total = values.sum(dtype=np.float64)
-    pieces = (values[start : start + _PIECE] - total / count for start in range(0, count, _PIECE))
-    squares = sum(piece @ piece for piece in pieces)
     values.partition(half := count // 2)
     median = float(values[half]) if count % 2 else (float(values[half]) + float(values[:half].max())) / 2
-    sd = np.sqrt(squares / (count - 1)) if count > 1 else np.nan
+    # Sums about the median lose no digits, and pieces stay in cache as float64.
+    pieces = (np.subtract(values[start : start + _PIECE], median, dtype=float) for start in range(0, count, _PIECE))
+    excess, squares = np.sum([(piece.sum(), piece @ piece) for piece in pieces], axis=0)
+    total = excess + median * count
+    sd = np.sqrt(max(squares - excess**2 / count, 0) / (count - 1)) if count > 1 else np.nan
     return {"mean": total / count, "sd": sd, "median": median, "sum": total}
+
+
+def _keep(values: NDArray[np.float32], used: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return the `used` values in any order, by moving the last ones into the gaps."""
+    count = np.count_nonzero(used)
+    values[:count][~used[:count]] = values[count:][used[count:]]
+    return values[:count]
 
 
 class _Gathered:
@@ -108,16 +117,15 @@ def measure(
     ]
 
     def course(task: tuple[int, int]) -> list[Row]:
-        throughout: Any = True
-        for cube in gathered if timed and fixed[task[0]] else ():
-            throughout = throughout & ~np.isnan(cube.read(*task))
+        throughout = None
+        if timed and fixed[task[0]]:
+            throughout = functools.reduce(np.logical_and, (np.isfinite(cube.read(*task)) for cube in gathered))
         found = []
         for cube in gathered:
             values = cube.read(*task)
-            used = ~np.isnan(values)
+            used = np.isfinite(values)
             size, valid = len(values), np.count_nonzero(used)
-            used &= throughout
-            values = values if used.all() else values[used]
+            values = _keep(values, used if throughout is None else throughout)
             left_out = {"left_out": 1 - len(values) / size} if timed else {}
             found.append({"count": len(values), "invalid": size - valid, **left_out, **summarise(values)})
         return found

@@ -16,7 +16,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hsqtool.cube.errors import DataError
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 MAX_PANELS = 48
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -93,7 +94,7 @@ def label(name: str, units: str | None = None) -> str:
     """
     words, own = _split_units(name)
     units = own or pretty_units(units or "")
-    return f"{words} ({units})" if units else words
+    return f"{words} ({units})" if units not in ("", words) else words
 
 
 def pretty_units(units: str) -> str:

@@ -162,8 +162,10 @@ def agreement_figure(rows: Sequence[Row], look: Look) -> Figure:
         regions = _by(own, [row["region"] for row in own])
         regions = regions if 1 < len(regions) <= len(COLOURS) else {"": own}
         for (name, points), colour in zip(regions.items(), COLOURS, strict=False):
-            panel.errorbar(*_columns(points, "true", "mean", "sd"), fmt="o", color=colour, elinewidth=0.7, label=name)
-        _agreement(panel, *_columns(own, "true", "mean"), title)
+            true, mean, sd = _columns(points, "true", "mean", "sd")
+            panel.errorbar(true, mean, sd, fmt="o", color=colour, elinewidth=0.7, label=name)
+        true, mean = _columns(own, "true", "mean")
+        _agreement(panel, true, mean, title)
         panel.set_title(f"mean {_SPREAD}", size=8, color="0.35")
     legend(figure, panels)
     return figure

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,10 @@ def add_truth(rows: Sequence[Row], table: Manifest, match: Sequence[str] | None 
         column = next(name for name in ("true", CONCENTRATION, "mean") if name in table)
         columns = dict.fromkeys(bands if by_band else bands[:1], column)
     labels = list(rows[0])[: list(rows[0]).index("band")]
-    shared = {column_key(key): key for key in labels if key in table}
+    own = {key: table.column(key).tolist() for key in (*labels, "band") if key in table}
+    if "name" in labels and "cube" in table:  # a manifest can be its own truth
+        own.setdefault("name", [Path(cell).stem for cell in table.text("cube")])
+    shared = {column_key(key): key for key in labels if key in own}
     if match is None:
         keys = [key for plain, key in shared.items() if plain not in map(column_key, columns.values())]
         # A name identifies a cube, and a recorded time seldom equals a planned one.
@@ -59,7 +63,7 @@ def add_truth(rows: Sequence[Row], table: Manifest, match: Sequence[str] | None 
     if not keys and len(table) == 1 < len({tuple(row[key] for key in labels) for row in rows}):
         note(f"{table.table.name}: its one value is taken as the truth of every region")
     keys += ["band"] * by_band
-    listed = [table.column(key).tolist() for key in keys]
+    listed = [own[key] for key in keys]
     for column in dict.fromkeys(columns.values()):
         known: dict[tuple[str, ...], list[float]] = {}
         for value, row, *cells in zip(table.numbers(column, allow_missing=True), table.rows, *listed, strict=True):

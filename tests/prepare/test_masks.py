@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from support import load_h5, refused, shell
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.meta import Meta
+from hsqtool.cube.reader import open_cube, read_mask
+from hsqtool.cube.writer import write_cube
+from hsqtool.prepare import masks
+from hsqtool.prepare.choice import band_numbers
+
+Y, X = np.indices((64, 96)) + 0.5
+LEFT, RIGHT = np.hypot(X - 24, Y - 36) < 16, np.hypot(X - 70, Y - 30) < 22
+
+
+@pytest.fixture
+def mice(rng):
+    """Two mice on black, with a dead band, a speck, a dark spot, a highlight and a saturated pixel."""
+    data = np.where((LEFT | RIGHT)[..., None], [0.2, 0.4, 0.6, np.nan], [0.02, 0.02, 0.02, np.nan])
+    data[2, 2], data[36, 24] = data[30, 70], data[0, 0]
+    data[28:31, 64:67] += 0.25
+    data[40, 70, 1] = np.nan
+    write_cube(Cube.from_array(data + rng.normal(0, 0.005, data.shape), Meta(quantity="reflectance")), "r.h5")
+
+
+def test_animals_are_split_and_invalid_pixels_stay_out(mice):
+    shell("hsqtool mask r.h5 --otsu --fill-holes --largest 2 --no-glare -o m.h5")
+    expected = LEFT + 2 * RIGHT
+    expected[27:32, 63:68] = expected[40, 70] = 0
+    np.testing.assert_array_equal(load_h5("m.h5")[..., 0], expected)
+    shell("hsqtool mask r.h5 --inside m.h5:1 --grow 1 --invert --outside rect:90,0,6,64 -o rest.tif")
+    rest = read_mask("rest.tif", open_cube("r.h5"))
+    assert not (rest[LEFT].any() or rest[36, 7] or rest[40, 70] or rest[:, 90:].any()) and rest[36, 6] and rest[30, 70]
+
+
+def test_threshold_and_novelty():
+    data = np.array([[[1, 0.2], [5, 0.3], [6, 0.9], [np.nan, 2], [20, 0.1]]])
+    write_cube(Cube.from_array(data, Meta(quantity="concentration", band_name=["concentration_uM", "novelty"])), "c.h5")
+    shell("cat c.h5 | hsqtool mask --above 4 --below 10 --max-novelty 0.5 > m.h5")
+    assert load_h5("m.h5").ravel().tolist() == [0, 1, 0, 0, 0]
+    assert "no pixel passes" in refused("hsqtool mask c.h5 --above 99 -o m.h5")
+    assert "reflectance is needed" in refused("hsqtool mask c.h5 --no-glare -o m.h5")
+
+
+def test_otsu_ignores_a_hot_pixel_and_refuses_an_even_image(rng):
+    values = np.r_[rng.normal(1, 0.1, 30_000), rng.normal(3, 0.1, 5000), 1e6].astype("f4")
+    assert masks.otsu_threshold(values) == pytest.approx(2, abs=0.2)
+    with pytest.raises(DataError, match="even"):
+        masks.otsu_threshold(np.ones(50, "f4"))
+
+
+def test_choosing_bands():
+    meta = Meta(wavelength_nm=[700, 720, 740, 720], excitation_nm=[640, 640, 640, 675])
+    cube = Cube.from_array(np.ones((1, 4)), meta)
+    assert [band_numbers(cube, text) for text in ("2", "700nm", "675/720nm", "640/710:750nm")] == [
+        [2],
+        [0],
+        [3],
+        [1, 2],
+    ]
+    for text in ("720nm", "700", "900nm", "500/700nm", "red"):
+        with pytest.raises(DataError):
+            band_numbers(cube, text)

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from support import load_h5, refused, shell
+
+from hsqtool.cube import core
+from hsqtool.cube.core import Cube
+from hsqtool.cube.meta import Meta
+from hsqtool.cube.writer import write_cube
+from hsqtool.prepare import registration
+from hsqtool.prepare.registration import align_bands, shifted
+
+
+def scan(moves, contrasts, *, seed=0, size=(80, 100)):
+    """Spots at exactly known places, under vignetting and dead pixels that do not move."""
+    spots, (y, x) = np.random.default_rng(5).uniform(-5, max(size) + 5, (150, 2)), np.indices(size)
+    bands = []
+    for (down, right), contrast in zip(moves, contrasts, strict=True):
+        rows, columns = y[:, :1] - down - spots[:, 0], x[:1].T - right - spots[:, 1]
+        bands.append(2 + contrast * np.exp(-(rows**2) / 8) @ np.exp(-(columns**2) / 8).T)
+    data = np.dstack(bands) * (1 - ((x - 50) / 150) ** 2)[..., None]
+    data[20:24, 30:36] = data[::17, ::19] = np.nan
+    return Cube.from_array(data + np.random.default_rng(seed).normal(0, 0.02, data.shape))
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_bands_of_opposite_contrast_are_aligned_and_a_blank_one_is_left(rng, factor):
+    moves, contrasts = rng.uniform(-3, 3, (8, 2)), np.array([-0.5, -0.3, -0.4, 0, 0.3, 1, 2, 0.5])
+    found = align_bands(scan(moves, contrasts), factor=factor, max_shift=8)
+    errors = (found.shifts + moves)[contrasts != 0]
+    assert np.abs(errors - errors.mean(0)).max() < 0.1 * factor
+    assert np.isnan(found.errors).tolist() == (contrasts == 0).tolist() and not found.shifts[3].any()
+
+
+def test_still_and_featureless_cubes_are_not_moved():
+    for contrast in (0, 0.3):
+        assert not align_bands(scan(np.zeros((12, 2)), [contrast] * 12), factor=1, max_shift=8).shifts.any()
+
+
+def test_a_mask_follows_one_of_two_animals():
+    left, right = (scan([(0, 0), (down, 0)], [1, 1]).load() for down in (2, -1.5))
+    inside = np.indices((80, 100))[1] < 50
+    cube = Cube.from_array(np.where(inside[..., None], left, right))
+    for mask, down in ((inside, 2), (~inside, -1.5)):
+        shifts = align_bands(cube, factor=1, max_shift=8, inside=mask).shifts
+        assert shifts[0] - shifts[1] == pytest.approx([down, 0], abs=0.1)
+
+
+@given(st.lists(st.integers(-35, 35), min_size=4, max_size=4), st.integers(1, 200))
+def test_shifting_agrees_with_scipy(quarters, block):
+    data, shifts = np.random.default_rng(0).random((9, 11, 2)), np.reshape(quarters, (2, 2)) / 4
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (core, registration):
+            patch.setattr(module, "BLOCK_VALUES", block)
+        found = shifted(Cube.from_array(data), shifts).load()
+    for band, shift in enumerate(shifts):
+        np.testing.assert_allclose(found[..., band], ndimage.shift(data[..., band], shift, order=1, cval=np.nan), 1e-4)
+
+
+def test_scans_and_time_points():
+    def save(name, moves, contrast, **meta):
+        cube = scan(moves, [contrast] * len(moves), seed=len(name))
+        write_cube(cube.replace(meta=Meta(**meta)), name)
+
+    save("r.h5", [(0, 0), (1, 0), (-1, 0)], -0.4, time_min=0)
+    save("later.h5", [(2.3, -4), (3.3, -4), (1.3, -4)], 0.7, time_min=10)
+    shell("cat later.h5 | hsqtool register --to r.h5 --save-shifts s.csv > a.h5")
+    table = np.genfromtxt("s.csv", delimiter=",", names=True)
+    np.testing.assert_allclose([table["down_px"], table["right_px"]], [[-2.3, -3.3, -1.3], [4] * 3], atol=0.1)
+    Path("series.csv").write_text("cube\nlater.h5\nr.h5\n")
+    shell("hsqtool register --manifest series.csv --outputs '{cube}.still.h5'")
+    np.testing.assert_array_equal(load_h5("later.h5.still.h5"), load_h5("a.h5"))
+    shell("hsqtool register later.h5 --shifts s.csv -o b.h5")
+    both = load_h5("a.h5") - load_h5("b.h5")
+    assert np.nanmax(np.abs(both)) < 1e-3
+    save("blank.h5", [(0, 0)], 0)
+    assert "too little detail" in refused("hsqtool register blank.h5 --to r.h5 -o c.h5")

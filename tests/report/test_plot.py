@@ -1,0 +1,165 @@
+import json
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.image import imread
+from support import refused, shell
+
+from hsqtool.cube import core
+from hsqtool.cube.core import Cube
+from hsqtool.cube.meta import Meta
+from hsqtool.cube.writer import write_cube
+from hsqtool.report import style
+from hsqtool.report.maps import colour_limits
+from hsqtool.report.thumbnail import thumbnail
+
+MAP = {"quantity": "concentration", "units": "uM", "band_name": ["concentration_uM"]}
+NM = np.arange(600, 700, 10.0)
+
+
+def save(path, values, **meta):
+    values = np.asarray(values, "f4")
+    write_cube(Cube.from_array(values.reshape(*values.shape[:2], -1), Meta(**meta)), path)
+
+
+@pytest.fixture
+def plot(hsq, monkeypatch):
+    """Run plot, and return its figure."""
+    figures, write = [], style.save
+    monkeypatch.setattr(style, "save", lambda figure, *a, **k: (figures.append(figure), write(figure, *a, **k)))
+
+    def run(options):
+        hsq(f"plot {options} --dpi 50 -o out.png")
+        return figures[-1]
+
+    return run
+
+
+def words(figure):
+    return {text.get_text() for text in figure.findobj(mpl.text.Text)}
+
+
+def colour_at(panel, x, y):
+    """Return the saved picture's colour at a pixel of the cube."""
+    picture = imread("out.png")
+    across, up = (panel.transData + panel.figure.transFigure.inverted()).transform((x, y))
+    return picture[int((1 - up) * len(picture)), int(across * picture.shape[1]), :3]
+
+
+@given(st.integers(1, 30), st.integers(2, 30), st.integers(2, 12), st.integers(1, 300))
+def test_thumbnails_average_the_valid_pixels(rows, columns, side, block):
+    data = np.random.default_rng(rows).normal(size=(rows, columns, 2)).astype("f4")
+    data[data > 1] = np.nan
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(core, "BLOCK_VALUES", block)
+        small = thumbnail(Cube.from_array(data), side=side)
+    step = small.factor
+    for y, x in np.ndindex(small.values.shape[:2]):
+        part = np.ma.masked_invalid(data[y * step : (y + 1) * step, x * step : (x + 1) * step].reshape(-1, 2))
+        np.testing.assert_allclose(small.values[y, x], part.mean(0).filled(np.nan), atol=1e-5)
+        np.testing.assert_allclose(small.invalid[y, x], np.isnan(part.data).mean(0), atol=1e-6)
+
+
+def test_the_scale_follows_a_small_tumour_but_not_a_hot_pixel(rng):
+    image = rng.normal(0.1, 0.02, (300, 300)).astype("f4")
+    image[10:13, 10:13], image[200, 200] = 8, 900
+    assert colour_limits([image], style.Look()) == (0, 8)
+
+
+def test_a_map_has_true_colours_and_marks_invalid_pixels(plot):
+    image = np.zeros((20, 40))
+    image[:10, :10], image[10:, 30:], image[:10, 30:] = 8, 2, np.nan
+    save("map.h5", image, **MAP)
+    save("photo.h5", np.ones((40, 80)))
+    figure = plot("map.h5 --title 'a $ and a $'")
+    assert {"concentration (µM)", "invalid: 12.5%"} <= words(figure)
+    for place, level in (((5, 5), 1.0), ((35, 15), 0.25), ((20, 10), 0.0)):
+        np.testing.assert_allclose(colour_at(figure.axes[0], *place), mpl.colormaps["viridis"](level)[:3], atol=0.01)
+    assert np.ptp(colour_at(figure.axes[0], 35, 5)) < 0.01
+    panel = plot("map.h5 --over photo.h5 --limits 4: --region a=circle:20,10,3").axes[0]
+    assert np.ptp(colour_at(panel, 35, 15)) < 0.01 and colour_at(panel, 5, 5)[2] < 0.3
+    red, green, blue = colour_at(panel, 35, 5)
+    assert red > blue > green
+
+
+def test_a_series_shares_its_scale_and_its_tables_are_drawn(plot, hsq):
+    for time, level in enumerate((8, 4, 2)):
+        save(f"t{time}.h5", np.full((6, 6), level), time_min=time, **MAP)
+    Path("series.csv").write_text("cube,known\nt0.h5,8\nt1.h5,5\nt2.h5,2\n")
+    Path("true.csv").write_text("name,true\nt0,8\nt1,5\nt2,2\n")
+    figure = plot("--manifest series.csv")
+    for panel, level in zip(figure.axes, (1.0, 0.5, 0.25), strict=False):
+        np.testing.assert_allclose(colour_at(panel, 3, 3), mpl.colormaps["viridis"](level)[:3], atol=0.01)
+    hsq("roi --manifest series.csv --by '' -o course.csv")
+    points, fit = (line for line in plot("course.csv").axes[0].lines if line.get_marker() != "_")
+    assert list(points.get_ydata()) == [8, 4, 2]
+    np.testing.assert_allclose(fit.get_ydata(), 8 * 0.5 ** fit.get_xdata(), rtol=1e-5)
+    assert [bar.get_height() for bar in plot("course.csv --kind regions").axes[0].patches] == [8, 4, 2]
+    hsq("roi --manifest series.csv --truth true.csv -o scored.csv")
+    assert any("MAE 0.333" in text for text in words(plot("scored.csv")))
+    hsq("roi --manifest series.csv --truth true.csv --save-line line.csv")
+    assert any("slope 1 per µM" in text for text in words(plot("line.csv")))
+
+
+def test_an_unmixing_and_its_input(plot, hsq, rng):
+    spectra = np.exp(-(((NM - np.array([[620], [670]])) / 20) ** 2))
+    save("mix.h5", rng.random((20, 20, 2)) @ spectra + rng.normal(0, 0.01, (20, 20, 10)), wavelength_nm=NM)
+    assert "mean of 10 bands" in words(plot("mix.h5"))
+    hsq("unmix-nmf mix.h5 -k 2 --save-ambiguity ranges.csv --save-spectra spectra.csv -o maps.h5")
+    assert {"component_1", "component_2", "composite", "wavelength (nm)"} <= words(plot("maps.h5"))
+    for options in ("maps.h5 --kind spectra", "ranges.csv --compare spectra.csv"):
+        assert sum(bool(band.get_paths()) for band in plot(options).axes[0].collections) >= 2
+    hsq("roi mix.h5 -o regions.csv")
+    assert plot("regions.csv").axes[0].lines[0].get_xdata().tolist() == NM.tolist()
+    assert "it can be drawn as" in hsq("plot mix.h5 --kind kinetics -o out.png", 1).err
+
+
+def test_kinetics_by_excitation_and_separation(plot):
+    excitation, separation, time = (a.ravel() for a in np.meshgrid([365, 405.0], [0.4, 1], [20, 0, 10.0]))
+    labels = {"excitation_nm": excitation, "separation_mm": separation, "time_min": time}
+    values = (1 + time * separation * excitation)[:, None, None] * [1, 2]
+    save("kinetics.csv", values, band_name=["skin", "gel"], row_label=labels)
+    figure = plot("kinetics.csv")
+    assert len(figure.axes) == 4 and figure.axes[2].get_ylabel() == "excitation 405 nm"
+    line = figure.axes[3].lines[1]
+    assert line.get_label() == "separation 1 mm" and line.get_ydata().tolist() == [2, 8102, 16202]
+
+
+def test_optical_properties(plot):
+    values = np.array([np.nan, 2, np.nan, 1.5, np.nan, 2.5])[:, None, None] * np.ones(10)
+    names = [name + end for end in ("", "_low", "_high") for name in ("mua1_per_mm", "musp1_per_mm")]
+    save("fit.csv", values, wavelength_nm=NM, row_label={"name": names})
+    figure = plot("fit.csv")
+    assert len(figure.axes) == 2 and "not determined" in words(figure.axes[0])
+    assert set(figure.axes[1].collections[0].get_paths()[0].vertices[:, 1]) == {1.5, 2.5}
+
+
+def test_fluence_is_in_mm_on_a_logarithmic_scale(plot):
+    depth, radius = np.arange(0.05, 2, 0.1), np.arange(0.1, 2, 0.2)
+    extra = {"depth_mm": depth, "radius_mm": radius}
+    save("f.h5", np.exp(-4 * np.add.outer(depth, radius)), quantity="fluence", units="1/mm2", extra=extra)
+    panel, bar = plot("f.h5").axes
+    assert panel.images[0].get_extent() == pytest.approx([-2, 2, 2, 0])
+    assert (bar.get_yscale(), bar.get_ylabel()) == ("log", "fluence (1/mm²)")
+
+
+def test_the_report_of_train(plot, hsq):
+    phantoms = [{"true_uM": true, "mean_uM": true + 0.5, "mae_uM": 0.6} for true in (1, 2, 4)]
+    Path("scores.json").write_text(json.dumps({"test": {"dualband": {"phantoms": phantoms}}}))
+    assert any("bias +0.5" in text for text in words(plot("scores.json")))
+    Path("other.json").write_text('{"shape": [1]}')
+    assert "not a report" in hsq("plot other.json -o out.png", 1).err
+
+
+def test_formats_and_pipes(hsq):
+    save("map.h5", np.eye(5), **MAP)
+    for suffix, start in (("svg", b"<?xml"), ("pdf", b"%PDF")):
+        hsq(f"plot map.h5 -o a.{suffix}")
+        shell(f"cat map.h5 | hsqtool plot --format {suffix} > b.{suffix}")
+        assert Path(f"a.{suffix}").read_bytes() == Path(f"b.{suffix}").read_bytes()
+        assert Path(f"a.{suffix}").read_bytes().startswith(start)
+    assert ".png" in refused("hsqtool plot map.h5 -o map.jpg", 2)
