@@ -1,0 +1,1 @@
+"""Optical properties of one or two layers, from a fibre probe."""

@@ -1,0 +1,118 @@
+"""The factor ``k`` in ``R = k I / I0``, which turns a probe's relative signal into a collected fraction."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError, note, reading
+from hsqtool.cube.match import check_quantity, curve_at
+from hsqtool.cube.meta import Meta
+from hsqtool.invert.measurements import COLLECTED, RELATIVE, Measurements
+from hsqtool.invert.setup import Setup, validated
+from hsqtool.optics.materials import Array
+
+QUANTITY = "probe_calibration"
+ASSUMED_GAIN_ERROR = 0.03
+"""Where too few phantoms show the real one."""
+LEAST_GAIN_ERROR = 0.01
+"""Phantoms from one stock share errors that their scatter cannot show."""
+MAX_GAIN_ERROR = 0.3
+_PROBE_LABELS, _SETUP_LABELS = ("core_diameter_mm", "na"), ("n_above", "n", "g")
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A probe's ``(fibre, band)`` factors, as a cube whose row labels say what they belong to.
+
+    The label ``gain_error`` is the relative standard deviation that a calibrated measurement has as a whole.
+    """
+
+    cube: Cube
+    setup: Setup
+
+    @classmethod
+    def from_cube(cls, cube: Cube) -> Self:
+        """Check what `calibrate` wrote, in any format."""
+        remedy = "'hsqtool calibrate-probe' makes one"
+        check_quantity(cube, QUANTITY, remedy=remedy)
+        labels = cube.meta.row_label
+        numeric = ("separation_mm", "gain_error", *_PROBE_LABELS, *_SETUP_LABELS)
+        if not all(key in labels and labels[key].dtype.kind == "f" for key in numeric) or "applies_to" not in labels:
+            raise DataError(f"{cube.name}: is not a probe's calibration; {remedy}")
+        probe = {key: labels[key][0] for key in _PROBE_LABELS} | {"separations_mm": labels["separation_mm"].tolist()}
+        if not np.all((labels["gain_error"] >= 0) & (labels["gain_error"] <= 1)):
+            raise DataError(f"{cube.name}: its gain_error must be between 0 and 1")
+        with reading(cube.name, "a calibration"):
+            return cls(cube, validated(Setup, {key: labels[key][0] for key in _SETUP_LABELS} | {"probe": probe}))
+
+    @property
+    def gain_error(self) -> Array:
+        """For each fibre."""
+        return self.cube.meta.row_label["gain_error"]
+
+    def apply(self, measurements: Measurements) -> Measurements:
+        """Return collected fractions."""
+        expected = self.cube.meta.row_label["applies_to"][0]
+        if measurements.quantity not in (None, expected):
+            raise DataError(
+                f"{measurements.cube.name}: holds {measurements.quantity}, but {self.cube.name} is for {expected};"
+                " prepare the measurement as the phantoms were, or leave out --calibration"
+            )
+        factor = curve_at(measurements.cube, self.cube)
+        return measurements.times(np.where(factor > 0, factor, np.nan), COLLECTED)
+
+
+def check_collected(measurements: Measurements, setup: Setup) -> None:
+    """Refuse what is relative to a panel, by its label or because no fibre could collect so much."""
+    bright = np.count_nonzero(measurements.values > (setup.probe.na / setup.n) ** 2)
+    if measurements.quantity == RELATIVE or bright > 0.05 * measurements.values.size:
+        raise DataError(
+            f"{measurements.cube.name}: is reflectance relative to a standard, not the fraction that each fibre"
+            " collects; give --calibration, from 'hsqtool calibrate-probe', or --fit-gain"
+        )
+
+
+def calibrate(
+    setup: Setup, phantoms: Measurements, signal: Array, expected: Array, names: list[str]
+) -> tuple[Calibration, dict[str, Any]]:
+    """Fit a line through the origin for each fibre and wavelength. Return it, and figures for a report.
+
+    Parameters
+    ----------
+    phantoms
+        One of them, for its wavelengths and quantity.
+    signal, expected : (phantom, fibre, band)
+        ``I / I0`` and the collected fraction; NaN where either is unknown.
+    """
+    valid = np.isfinite(signal * expected)
+    measured, modelled = (np.where(valid, part, 0).sum(axis=0) for part in (signal, expected))
+    factor = modelled / np.where(measured > 0, measured, np.nan)  # least squares, for noise that is shot noise
+    if (dark := np.flatnonzero(np.isnan(factor).all(axis=1))).size:
+        raise DataError(f"no phantom has a usable signal at {setup.probe.separations_mm[dark[0]]:g} mm")
+    deviation = np.ma.median(np.ma.masked_invalid(factor * signal / expected - 1), axis=2)
+    count = deviation.count(axis=0)
+    scatter = np.sqrt((deviation**2).sum(axis=0).filled(0) / np.maximum(count - 1, 1) * (1 + 1 / count))
+    gain_error = np.maximum(scatter, np.where(count < 3, ASSUMED_GAIN_ERROR, LEAST_GAIN_ERROR))
+    if count.min() < 3:
+        note(
+            f"fewer than three phantoms cannot show the gain error, so it is taken as {ASSUMED_GAIN_ERROR:.0%} or more"
+        )
+    if gain_error.max() > MAX_GAIN_ERROR / 3:
+        phantom, fibre = np.unravel_index(np.abs(deviation).argmax(), deviation.shape)
+        problem = (
+            f"the phantoms disagree by {gain_error.max():.0%}: '{names[phantom]}' is {deviation[phantom, fibre]:+.0%}"
+            f" from the line at {setup.probe.separations_mm[fibre]:g} mm; check their properties and the probe"
+        )
+        if gain_error.max() > MAX_GAIN_ERROR:
+            raise DataError(problem)
+        note(problem)
+    constants = {key: getattr(setup.probe, key) for key in _PROBE_LABELS}
+    constants |= {key: getattr(setup, key) for key in _SETUP_LABELS} | {"applies_to": phantoms.quantity or RELATIVE}
+    labels: dict[str, Any] = {"name": [f"fibre_{number + 1}" for number in range(setup.fibres)]}
+    labels |= {"separation_mm": setup.probe.separations_mm, "gain_error": gain_error}
+    labels |= {key: np.full(setup.fibres, value) for key, value in constants.items()}
+    meta = Meta(wavelength_nm=phantoms.wavelength_nm, row_label=labels, quantity=QUANTITY, units="1")
+    figures = {"gain_error": gain_error, "deviation": dict(zip(names, deviation.filled(np.nan), strict=True))}
+    return Calibration(Cube.from_array(factor, meta, name="the calibration"), setup), figures

@@ -1,0 +1,58 @@
+"""Learning the size and the kind of a measurement's errors from its residuals."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.optics.materials import Array
+
+CONVINCING = 8.0
+"""The fall in minus twice the log-likelihood that a richer description of the errors must bring."""
+_OUTLIER = 5.0
+_SIZES = np.geomspace(1e-4, 3, 28)
+
+
+def noise_variance(residuals: Array, signal: Array, known: Array, freedom: float) -> Array:
+    """Return the variance of relative `residuals`, of which a part is `known`. All are flat.
+
+    The rest is a constant share of the signal or, if the residuals show it, a share that grows in faint values, as
+    shot noise or read noise does. `freedom` is the share of the variance that the fit has left in the residuals.
+    """
+    step = -(-len(residuals) // 600) | 1
+    squares, floor = residuals[::step] ** 2 / freedom, known[::step]
+    knees = np.quantile(signal, [0.02, 0.1, 0.25, 0.5, 0.75, 0.95])[:, None] / signal
+    shapes = np.vstack([np.ones_like(signal), 1 + knees, 1 + knees**2])
+
+    def scores(sizes: Array, chosen: Array) -> Array:
+        variance = floor + sizes[..., None] ** 2 * chosen[:, None, ::step]
+        return np.sum(np.log(variance) + np.minimum(squares / variance, _OUTLIER**2), axis=-1)
+
+    sizes = _SIZES[scores(_SIZES, shapes).argmin(axis=1), None] * np.geomspace(0.8, 1.25, 15)
+    fine = scores(sizes, shapes)
+    fine[1:] += CONVINCING
+    shape, size = np.unravel_index(fine.argmin(), fine.shape)
+    return known + sizes[shape, size] ** 2 * shapes[shape]
+
+
+def inliers(standardised: Array) -> NDArray[np.bool_]:
+    """Tell which residuals, in standard deviations, are not spikes."""
+    return np.abs(standardised) < _OUTLIER
+
+
+def values_per_sample(standardised: Array) -> float:
+    """Return how many neighbours along a spectrum count as one, from ``(band, fibre)`` residuals, zero if absent."""
+    count, power, shared = max(np.count_nonzero(standardised), 1), np.sum(standardised**2), 0.0
+    for lag in range(1, len(standardised) // 2):
+        product = np.sum(standardised[lag:] * standardised[:-lag])
+        if product <= (3 * power / np.sqrt(count) if lag == 1 else 0):
+            break
+        shared += 2 * product
+    return max(1.0, (min(power, count) + shared) / count)
+
+
+def misfit(residuals: Array, weights: Array) -> float:
+    """Return the RMS of what neighbouring ``(band, fibre)`` residuals share, or 0 if noise could explain that."""
+    pairs = np.sqrt(weights[1:] * weights[:-1])
+    products = pairs * residuals[1:] * residuals[:-1]
+    if products.sum() <= 2.5 * np.sqrt(np.sum(products**2)):
+        return 0.0
+    return float(np.sqrt(products.sum() / pairs.sum()))

@@ -1,0 +1,247 @@
+"""The least-squares problem behind the joint fit.
+
+Beside the tissue's free parameters, each fibre has two unknowns with normal priors: an error in its gain, and a
+multiple of the forward model's standard error. So these errors move the fit as far as they should, and are in its
+covariance. A thickness that is stated with an error is treated alike.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hsqtool.invert import noise
+from hsqtool.invert.forward import ForwardModel
+from hsqtool.invert.solver import least_squares
+from hsqtool.invert.tissue import Tissue
+from hsqtool.optics.materials import Array
+
+SPARE_VALUES = 4
+"""The fewest values, beyond one for each parameter, from which the noise can be judged."""
+_STARTS = ((1, 1, 1), (0.4, 2, 0.6), (2, 0.5, 1.8), (0.3, 0.4, 1.5), (2.2, 2.2, 0.5))
+"""Factors on the usual top scattering, bottom scattering and, if it is unknown, thickness."""
+_SEARCH_BANDS, _SEARCH_ERROR = 14, 0.05
+_GAIN_ERRORS = 0.005 * 2 ** (np.arange(12) / 2)
+_LEAST_GAIN_ERROR = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The best parameters and their covariance, with ``(band, fibre)`` residuals; see `joint.Fit`.
+
+    Attributes
+    ----------
+    pulls
+        How far beyond its bound each parameter would go, in standard deviations.
+    freedom
+        The degrees of freedom with which the noise is known.
+    least_noise
+        That of the best tenth of the values.
+    """
+
+    values: Array
+    covariance: Array
+    pulls: Array
+    freedom: float
+    residuals: Array
+    noise: float
+    least_noise: float
+    misfit: float
+    gain_error: float
+    spikes: int
+
+
+class Problem:
+    """Fits `tissue` to ``(band, fibre)`` data. A *point* is the free parameters, then each fibre's two unknowns."""
+
+    def __init__(
+        self,
+        model: ForwardModel,
+        tissue: Tissue,
+        data: Array,
+        standard_error: Array,
+        thickness_mm: float | None,
+        thickness_error: float,
+    ) -> None:
+        self.model, self.tissue, self.standard_error = model, tissue, standard_error
+        self.valid, self.order = np.isfinite(data), np.argsort(tissue.wavelength_nm)
+        self.data, self.fibres = np.where(self.valid, data, 0), data.shape[1]
+        parameters = dict(tissue.parameters)
+        if thickness_mm is not None and (thickness := parameters.get("thickness_mm")):
+            known = {} if thickness_error else {"low": thickness_mm, "high": thickness_mm}
+            parameters["thickness_mm"] = thickness.replace(start=thickness_mm, **known)
+        self.values = np.array([np.clip(each.start, each.low, each.high) for each in parameters.values()], np.float64)
+        free = {name: each for name, each in parameters.items() if each.low < each.high}
+        self.names, self.free = list(free), [list(parameters).index(name) for name in free]
+        self.log = np.array([each.log for each in free.values()], bool)
+        self.gains = slice(len(free), len(free) + self.fibres)
+        self.centre = self._point(self.values[self.free], 0)
+        self.low = self._point([each.low for each in free.values()], -np.inf)
+        self.high = self._point([each.high for each in free.values()], np.inf)
+        # The tissue's priors are far wider than its bounds: they only keep the equations regular.
+        self.spread = np.where(np.isfinite(self.low), 3 * (self.high - self.low), 1)
+        self.spread[self.gains] = _SEARCH_ERROR
+        self.known_thickness = np.isfinite(thickness_error)
+        if "thickness_mm" in free and self.known_thickness:
+            self.spread[self.names.index("thickness_mm")] = thickness_error
+        self.model_error = np.zeros_like(self.data)
+        self._last: tuple[bytes, tuple[Array, Array]] | None = None
+
+    def _point(self, values: Any, others: float) -> Array:
+        point = np.array(values, np.float64)
+        return np.append(np.log(point, out=point, where=self.log), np.full(2 * self.fibres, others))
+
+    def _values(self, point: Array) -> Array:
+        values, own = self.values.copy(), point[: len(self.free)]
+        values[self.free] = np.exp(own, out=own.copy(), where=self.log)
+        return values
+
+    def _predict(self, point: Array, bands: Any = slice(None)) -> tuple[Array, Array]:
+        """Return the ``(band, fibre)`` logarithm of the expected data, and its derivatives by the point."""
+        values, key = self._values(point), point[: len(self.free)].tobytes() + repr(bands).encode()
+        if not self._last or self._last[0] != key:
+            tissues, by_parameter = self.tissue.spectra(values, bands)
+            logarithm, by_property = self.model.logarithm(tissues)
+            slopes = by_property @ by_parameter
+            slopes[..., -1] = 1 / values[-1]
+            slopes = slopes[..., self.free] * np.where(self.log, values[self.free], 1)
+            self._last = key, (logarithm + np.log(values[-1]), slopes)
+        logarithm, slopes = self._last[1]
+        own = np.broadcast_to(np.eye(self.fibres), (*logarithm.shape, self.fibres))
+        nuisance = np.concatenate([own, own * self.model_error[bands, :, None]], axis=2)
+        logarithm = logarithm + nuisance @ point[len(self.free) :]
+        return np.clip(logarithm, -150, 150), np.concatenate([slopes, nuisance], axis=2)
+
+    def _with_priors(self, point: Array, residuals: Array, slopes: Array) -> tuple[Array, Callable[[], Array]]:
+        return (
+            np.append(residuals, (point - self.centre) / self.spread),
+            lambda: np.vstack([slopes.reshape(residuals.size, -1), np.diag(1 / self.spread)]),
+        )
+
+    def _search(self) -> list[Array]:
+        """Fit a few bands from several starts, until two agree. Return the best point, and any close rival."""
+        lit = self.order[(self.data[self.order] > 0).any(axis=1)]
+        count = max(_SEARCH_BANDS, 4 * _SEARCH_BANDS // self.fibres)
+        bands = lit[np.unique(np.linspace(0, len(lit) - 1, count).round().astype(int))].tolist()
+        seen = self.data[bands] > 0
+        target = np.log(np.where(seen, self.data[bands], 1))
+
+        def function(point: Array) -> tuple[Array, Callable[[], Array]]:
+            logarithm, slopes = self._predict(point, bands)
+            gaps = seen * (logarithm - target) / _SEARCH_ERROR
+            softening = (1 + (gaps / 4) ** 2) ** -0.25  # far values count in proportion, and not by their squares
+            steepness = softening * (1 + softening**4) / 2
+            return self._with_priors(point, gaps * softening, slopes * (seen * steepness / _SEARCH_ERROR)[..., None])
+
+        found: list[tuple[Array, float]] = []
+        for top, bottom, thickness in _STARTS:
+            factors = {"musp_500nm_per_mm": top, "musp1_500nm_per_mm": top, "musp2_500nm_per_mm": bottom}
+            factors["thickness_mm"] = 1 if self.known_thickness else thickness
+            start = self.centre + np.append(np.log([factors.get(name, 1) for name in self.names]), [0, 0] * self.fibres)
+            if "gain" in self.names:
+                start[self.names.index("gain")] += np.median((target - self._predict(start, bands)[0])[seen])
+            found.append(least_squares(function, start, low=self.low, high=self.high, tolerance=0.02))
+            (best, cost), *others = sorted(found, key=lambda result: result[1])
+            alike = [np.abs(point - best)[: len(self.free)][self.log].max(initial=0) < 0.1 for point, _ in others]
+            # A known thickness and gain leave one valley; otherwise every start is tried.
+            if any(alike) and cost < 2 * seen.sum() and self.known_thickness and "gain" not in self.names:
+                break
+        rivals = [point for (point, own), same in zip(others, alike, strict=True) if not same and own < 1.5 * cost + 9]
+        return [best, *rivals[:1]]
+
+    def _linearised(self, point: Array, weights: Array) -> tuple[Array, Array]:
+        """Return the data's gradient and curvature, for half the sum of squares."""
+        logarithm, slopes = self._predict(point)
+        jacobian = (slopes * weights[..., None]).reshape(weights.size, -1)
+        return jacobian.T @ (weights * (1 - self.data / np.exp(logarithm))).ravel(), jacobian.T @ jacobian
+
+    def _choose_gain_error(self, point: Array, weights: Array, stated: Array) -> None:
+        """Keep the stated gain error, unless the marginal likelihood clearly favours a larger one."""
+        gradient, curvature = self._linearised(point, weights)
+        spreads = np.tile(self.spread, (1 + len(_GAIN_ERRORS), 1))
+        spreads[:, self.gains] = np.maximum(stated, np.append(_LEAST_GAIN_ERROR, _GAIN_ERRORS)[:, None])
+        gradient = (gradient - curvature @ (point - self.centre)) * spreads
+        curvatures = curvature * spreads[:, None] * spreads[..., None] + np.eye(len(point))
+        gains = np.sum(gradient * np.linalg.solve(curvatures, gradient[..., None])[..., 0], axis=1)
+        scores = np.linalg.slogdet(curvatures)[1] - gains
+        scores[1:] += noise.CONVINCING
+        self.spread = spreads[scores.argmin()]
+
+    def _refine(self, point: Array, weights: Array) -> tuple[Array, float]:
+        """Fit the values themselves, as faint ones may be negative, with errors relative to the present model."""
+        scale = weights / np.exp(self._predict(point)[0])
+
+        def function(trial: Array) -> tuple[Array, Callable[[], Array]]:
+            logarithm, slopes = self._predict(trial)
+            expected = np.exp(logarithm)
+            return self._with_priors(trial, (expected - self.data) * scale, slopes * (expected * scale)[..., None])
+
+        return least_squares(function, point, low=self.low, high=self.high, tolerance=0.005)
+
+    def _weigh(self, point: Array) -> tuple[Array, Array]:
+        """Return each value's weight, which is zero for a spike, and the relative variance of its noise."""
+        expected = np.exp(self._predict(point)[0])
+        simulated = self.standard_error / np.maximum(np.minimum(expected, self.data), 1e-3 * expected)
+        self.model_error = np.hypot(self.model.error(self.tissue.spectra(self._values(point))[0]), simulated)
+        expected = np.exp(self._predict(point)[0])
+        residuals, variance = self.valid * (self.data / expected - 1), np.ones_like(expected)
+        fitted = min(len(self.free) + self.fibres / 2, self.valid.sum() - SPARE_VALUES)
+        variance[self.valid] = noise.noise_variance(
+            residuals[self.valid],
+            expected[self.valid],
+            self.model_error[self.valid] ** 2,
+            1 - fitted / self.valid.sum(),
+        )
+        kept = self.valid & noise.inliers(residuals / np.sqrt(variance))
+        repeats = noise.values_per_sample((kept * residuals / np.sqrt(variance))[self.order])
+        return kept / np.sqrt(variance * repeats), variance
+
+    def solve(self, gain_error: Array) -> Solution:
+        """Search, then learn the errors from the residuals and refit, in turn."""
+        point, *rivals = self._search()
+        for turn in range(3):
+            weights, variance = self._weigh(point)
+            if turn:  # the gains are loose at first, so that their errors do not pass for noise
+                self._choose_gain_error(point, weights, gain_error)
+            point, cost = self._refine(point, weights)
+        rival_step = np.zeros(len(self.values))
+        for rival in rivals:
+            other, other_cost = self._refine(self._refine(rival, weights)[0], weights)
+            if other_cost < cost - noise.CONVINCING:
+                point, cost = other, other_cost
+                weights, variance = self._weigh(point)
+            elif other_cost < cost + noise.CONVINCING:
+                rival_step = self._values(other) - self._values(point)
+        return self._solution(point, weights, variance, gain_error, rival_step)
+
+    def _solution(self, point: Array, weights: Array, variance: Array, gain_error: Array, rival: Array) -> Solution:
+        values, count = self._values(point), len(self.free)
+        gradient, curvature = self._linearised(point, weights)
+        scaling = np.outer(self.spread, self.spread)
+        inverse = np.linalg.inv(curvature * scaling + np.eye(len(point))) * scaling
+        gradient += (point - self.centre) / self.spread**2
+        deviation = np.sqrt(np.abs(inverse.diagonal()))
+        pulls = np.zeros(len(values))
+        pulls[self.free] = (((point <= self.low) | (point >= self.high)) * np.abs(gradient) * deviation)[:count]
+        stretch = np.where(self.log, values[self.free], 1)
+        covariance = np.outer(rival, rival) / 4  # the intervals then reach a second fit that is as good
+        covariance[np.ix_(self.free, self.free)] += inverse[:count, :count] * np.outer(stretch, stretch)
+        plain = np.append(point[:count], [0, 0] * self.fibres)
+        excused = point.copy()
+        excused[self.gains] = np.clip(point[self.gains], -2 * gain_error, 2 * gain_error)
+        residuals, unexcused = (self.data / np.exp(self._predict(each)[0]) - 1 for each in (plain, excused))
+        kept = weights > 0
+        trust = kept / np.maximum(variance, np.median(variance[self.valid]))
+        return Solution(
+            values,
+            covariance,
+            pulls,
+            freedom=max(np.sum(weights**2 * variance) - count, 2),
+            residuals=np.where(self.valid, residuals, np.nan),
+            noise=float(np.sqrt(np.median(variance[self.valid]))),
+            least_noise=float(np.sqrt(np.quantile(variance[self.valid], 0.1))),
+            misfit=noise.misfit(unexcused[self.order], trust[self.order]),
+            gain_error=float(self.spread[self.gains].max()),
+            spikes=int(np.count_nonzero(self.valid & ~kept)),
+        )

@@ -1,0 +1,73 @@
+"""Laying out fitted properties, parameters and residuals as cubes. docs/two-layer.md describes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.meta import Meta
+from hsqtool.invert.joint import Fit
+from hsqtool.invert.measurements import Measurements
+from hsqtool.invert.tissue import Tissue
+from hsqtool.optics.materials import Array
+
+QUANTITY = "optical_properties"
+ENDS = ("_low", "_high")
+FIGURES = ("noise", "misfit", "gain_error", "spikes")
+
+
+def _cube(measurements: Measurements, values: Any, **fields: Any) -> Cube:
+    own = measurements.cube.meta
+    return Cube.from_array(
+        values, Meta(history=own.history, time_min=own.time_min, **fields), name=measurements.cube.name
+    )
+
+
+def spectra_cube(measurements: Measurements, spectra: Array, names: Sequence[str]) -> Cube:
+    """Return ``(measurement, name, band)`` spectra in 1/mm. In a batch, the label ``property`` holds `names`."""
+    labels: dict[str, Any] = {"name": names}
+    if len(measurements) > 1:
+        labels = {key: np.repeat(value, len(names)) for key, value in measurements.labels.items()}
+        labels["property"] = np.tile(names, len(measurements))
+    fields = {"wavelength_nm": measurements.wavelength_nm, "row_label": labels, "quantity": QUANTITY, "units": "1/mm"}
+    return _cube(measurements, spectra.reshape(-1, spectra.shape[-1]), **fields)
+
+
+def properties_cube(measurements: Measurements, tissue: Tissue, fits: Sequence[Fit]) -> Cube:
+    """Return each measurement's properties, then the low ends of their intervals, then the high ends."""
+    names = [name + end for end in ("", *ENDS) for name in tissue.properties]
+    return spectra_cube(measurements, np.array([fit.spectra for fit in fits]), names)
+
+
+def parameters_cube(measurements: Measurements, tissue: Tissue, fits: Sequence[Fit]) -> Cube:
+    """Return a tidy table: each parameter with its interval, `FIGURES`, and the reason for any NaN."""
+    names = [*(name + end for name in tissue.parameters for end in ("", *ENDS)), *FIGURES]
+    values = [[*fit.parameters.T.ravel(), *(getattr(fit, figure) for figure in FIGURES)] for fit in fits]
+    labels = {key: value for key, value in measurements.labels.items() if key not in names}
+    labels["problems"] = np.array([". ".join(fit.problems) for fit in fits])
+    return _cube(measurements, values, band_name=names, row_label=labels, quantity="tissue_parameters")
+
+
+def residual_cube(measurements: Measurements, fits: Sequence[Fit]) -> Cube:
+    """Return the data over the model, less 1, with the rows of the input."""
+    values, own = np.array([fit.residuals for fit in fits])[tuple(measurements.rows)], measurements.cube.meta
+    fields = {"wavelength_nm": own.wavelength_nm, "row_label": own.row_label}
+    return _cube(measurements, values, **fields, quantity="relative_residual", units="1")
+
+
+def figures(measurements: Measurements, tissue: Tissue, fits: Sequence[Fit]) -> list[dict[str, Any]]:
+    """Return each measurement's entry in a report."""
+    return [
+        {
+            "name": name,
+            "parameters": {
+                key: dict(zip(("value", "low", "high"), ends, strict=True))
+                for key, ends in zip(tissue.parameters, fit.parameters.T, strict=True)
+            },
+            **{figure: getattr(fit, figure) for figure in FIGURES},
+            "residual_rms_by_fibre": np.sqrt(np.ma.masked_invalid(fit.residuals**2).mean(axis=1).filled(np.nan)),
+            "problems": fit.problems,
+        }
+        for name, fit in zip(measurements.labels["name"], fits, strict=True)
+    ]

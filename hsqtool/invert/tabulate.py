@@ -1,0 +1,121 @@
+"""What each fibre collects over the forward model's whole range, from condensed Monte Carlo.
+
+Photons are traced in free paths, without absorption. A *shape* is a thickness and both scattering
+coefficients: it cuts every path at one optical depth, and stretches the two parts. The collected photons
+are then binned by their path in each layer, and two matrix products apply every pair of absorptions.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import one_blas_thread
+from hsqtool.cube.parallel import ordered_map
+from hsqtool.invert._binning import add_photons
+from hsqtool.invert.basis import MUA_NODES, MUSP_PER_MM, NODES, THICKNESS_MM
+from hsqtool.invert.setup import Setup
+from hsqtool.optics.condensed import path_tracer
+from hsqtool.optics.materials import Array
+from hsqtool.optics.media import layered
+from hsqtool.optics.plan import Plan, batches
+from hsqtool.optics.probe import collection
+
+MIN_ROUNDS, FULL_ROUNDS = 4, 80
+_LENGTHS = 0.25 * (2 ** (np.arange(177) / 8) - 1)
+"""The path lengths, in free paths, between which a photon's weight is shared."""
+_WIDTHS = np.gradient(_LENGTHS)
+
+
+def _lattice() -> tuple[Array, NDArray[np.intp]]:
+    """Return ``(shape, 3)`` thickness, musp1 and musp2, and the number of each shape's optical depth.
+
+    The first two rise in the same ratio, so their products take few values. musp2 fills its range evenly.
+    """
+    thick, top, bottom = np.indices((13, 25, 7)).reshape(3, -1)
+    offset = np.clip(1.2 * ((0.7548777 * thick + 0.5698403 * top) % 1) - 0.1, 0, 1)
+    share = np.column_stack([thick / 12, top / 24, (bottom + offset) / 7])
+    low, high = np.array([THICKNESS_MM, MUSP_PER_MM, MUSP_PER_MM]).T
+    return low * (high / low) ** share, thick + top
+
+
+SHAPES, _DEPTH = _lattice()
+
+
+def _round_photons(setup: Setup) -> int:
+    """Return the most photons in a round, whose collected paths then take about 100 MB."""
+    return round(2**24 * min((0.22 / setup.probe.na) ** 2, 1))
+
+
+def default_photons(setup: Setup) -> int:
+    """Return the photons of a full model. A wide aperture collects more of them, and needs fewer."""
+    return FULL_ROUNDS * _round_photons(setup)
+
+
+def rounds_of(setup: Setup, photons: int) -> list[range]:
+    """Cut at least `photons` into equal rounds, whose scatter gives the standard errors."""
+    count = max(MIN_ROUNDS, math.ceil(photons / _round_photons(setup)))
+    size = math.ceil(photons / count)
+    return [range(index * size, (index + 1) * size) for index in range(count)]
+
+
+def collected(setup: Setup, numbers: range, plan: Plan) -> NDArray[np.float32]:
+    """Return the fractions of these photons that are collected, ``(shape, mua1, mua2, fibre)``."""
+    forgetting = 1 - setup.g
+    cuts = THICKNESS_MM[0] * MUSP_PER_MM[0] / forgetting * 2 ** (np.arange(_DEPTH.max() + 1) / 4)
+    fibres = collection(setup.probe)
+    seen_by = np.argsort(-fibres.table)[:, : np.count_nonzero(fibres.table, axis=1).max()].astype(np.uint8)
+    chances = np.take_along_axis(fibres.table, seen_by, axis=1)
+    # Thinning old photons this early evens out the errors of weakly and strongly scattering tissue.
+    patience = (10 + max(setup.probe.separations_mm) * MUSP_PER_MM[1]) / (2 * forgetting)
+    medium = layered(n=setup.n, g=setup.g, n_above=setup.n_above, mua_per_mm=0, mus_per_mm=1)
+    trace = path_tracer(medium, cuts, probe=setup.probe, plan=plan, patience=patience)
+    weights, above = [], []
+    for paths in ordered_map(trace, batches(numbers, plan.device), threads=plan.threads):
+        weights.append(paths.weight / len(numbers))
+        above.append(np.cumsum(paths.moves, axis=1).transpose(1, 2, 0).copy())
+    weight, whole = np.concatenate(weights), np.hstack([part[-1] for part in above])
+
+    def at_depth(depth: int) -> Iterator[Array]:
+        top = np.hstack([part[depth] for part in above])
+        bottom = whole - top
+        crossed = bottom[0] > 0
+        # Most paths that cross the top layer are little over twice its thickness, so the excess is binned.
+        first, first_share = _between(top[0] - 2 * cuts[depth] * crossed)
+        second, second_share = _between(bottom[0])
+        cells = np.column_stack([first, (second + 1) * crossed]).astype(np.uint8)
+        shares = (first_share[:, :, None] * second_share[:, None] * weight[:, None, None]).reshape(-1, 4)
+        order = np.lexsort(cells.T)  # neighbours then share cache lines
+        moves = np.ascontiguousarray(np.vstack([top[1:], bottom[1:]])[:, order])
+        cells, shares, space = cells[order], shares[order].astype(np.float32), np.empty((2, len(weight)), np.uint32)
+        counts = np.empty((len(_LENGTHS), len(_LENGTHS) + 1, setup.fibres))
+        for thickness, *musp in SHAPES[depth == _DEPTH]:
+            free_path = forgetting / np.array(musp)
+            counts.fill(0)
+            add_photons(counts, moves, np.float32(free_path / fibres.bin_mm), cells, shares, seen_by, chances, *space)
+            absorbed = (_surviving(free_path[0]) @ counts.reshape(len(counts), -1)).reshape(NODES, -1, setup.fibres)
+            crossing = np.exp(-2 * thickness * MUA_NODES)[:, None, None]
+            yield absorbed[:, :1] + crossing * (_surviving(free_path[1]) @ absorbed[:, 1:])
+
+    table = np.empty((len(SHAPES), NODES, NODES, setup.fibres), np.float32)
+    with one_blas_thread():
+        parts = ordered_map(lambda depth: list(at_depth(depth)), range(len(cuts)), threads=plan.threads)
+        for depth, part in enumerate(parts):
+            table[depth == _DEPTH] = part
+    return table
+
+
+def _between(length: NDArray[np.floating]) -> tuple[NDArray[np.intp], Array]:
+    """Return the number of the last of `_LENGTHS` below each length, and the shares of that one and the next."""
+    length = np.maximum(length, 0)
+    below = np.minimum((8 * np.log2(1 + 4 * length)).astype(np.intp), len(_LENGTHS) - 2)
+    share = np.clip((length - _LENGTHS[below]) / np.diff(_LENGTHS)[below], 0, 1)
+    return below, np.column_stack([1 - share, share])
+
+
+def _surviving(free_path_mm: float) -> Array:
+    """Return Beer and Lambert's ``(mua, length)`` factors, corrected for the spread that binning adds."""
+    loss = MUA_NODES[:, None] * free_path_mm
+    spread = np.where(_LENGTHS > 0, (loss * _WIDTHS) ** 2 / 12, 0)
+    return np.exp(-np.minimum(loss * _LENGTHS + spread, 200))

@@ -1,0 +1,168 @@
+"""The spectral laws of the joint fit, and their parameters."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.inputs import PathLike
+from hsqtool.cube.match import curve_at
+from hsqtool.cube.reader import open_cube
+from hsqtool.invert.basis import THICKNESS_MM
+from hsqtool.invert.forward import ANY_THICKNESS_MM, PROPERTIES
+from hsqtool.optics.materials import Array, haemoglobin_mua
+
+REFERENCE_NM = 500.0
+NEGLIGIBLE_MUA_PER_MM = 0.01
+"""An absorption that is known this closely is determined, however near to zero it is."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One number of the fit. It is fixed if `low` equals `high`.
+
+    Attributes
+    ----------
+    log
+        Whether its logarithm is what is fitted.
+    limits
+        The values that are physically possible.
+    precision
+        It is determined if its interval reaches no further than this from its value, or, if `relative`, no
+        further than a share of that value.
+    """
+
+    start: float
+    low: float
+    high: float
+    log: bool = False
+    limits: tuple[float, float] = (0.0, np.inf)
+    precision: float = 0.0
+    relative: bool = True
+
+    def replace(self, **changes: Any) -> "Parameter":
+        """Return a copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Chromophore:
+    """The absorption, in 1/mm, of a unit amount at each wavelength, and the layer that holds it."""
+
+    name: str
+    mua_per_mm: Array
+    layer: int = 2
+
+
+def read_chromophores(path: PathLike, like: Cube, layer: int = 2) -> list[Chromophore]:
+    """Return the spectra in a table, at the wavelengths of a cube, named by their columns."""
+    table = open_cube(path)
+    names = table.meta.row_label.get("name")
+    if names is None or not all(names):
+        raise DataError(f"{table.name}: needs a header that names each chromophore")
+    return [Chromophore(str(name), curve, layer) for name, curve in zip(names, curve_at(like, table), strict=True)]
+
+
+def _power(start: float, low: float, high: float) -> Parameter:
+    return Parameter(start, low, high, limits=(-20, 20), precision=1, relative=False)
+
+
+class Tissue:
+    """Turns parameters into optical properties at some wavelengths.
+
+    Both scattering coefficients and the top layer's absorption are ``value * (wavelength / 500 nm) ** -power``;
+    the bottom layer has haemoglobin. A single layer has both kinds of absorption.
+
+    Parameters
+    ----------
+    bounds
+        New bounds by name, equal to fix a parameter. None keeps one end as it is.
+    fit_gain
+        Whether all the data have one unknown factor.
+    """
+
+    def __init__(
+        self,
+        wavelength_nm: Array,
+        *,
+        layers: int = 2,
+        chromophores: tuple[Chromophore, ...] = (),
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        fit_gain: bool = False,
+    ) -> None:
+        self.wavelength_nm, self.layers = wavelength_nm, layers
+        self.properties = PROPERTIES if layers == 2 else ("mua_per_mm", "musp_per_mm")
+        self.parameters: dict[str, Parameter] = {}
+        self._log_ratio = np.log(wavelength_nm / REFERENCE_NM)
+        laws = {"mua1": 0, "musp1": 1, "musp2": 3} if layers == 2 else {"background": 0, "musp": 1}
+        for name, column in laws.items():
+            absorption = Parameter(0.2, 0, 20, precision=NEGLIGIBLE_MUA_PER_MM)
+            self.parameters[f"{name}_500nm_per_mm"] = Parameter(1.4, 0.03, 15, log=True) if column else absorption
+            self.parameters[f"{name}_power"] = _power(1, -1, 4.5) if column else _power(1, -2, 10)
+        self._laws = [(2 * index, column) for index, column in enumerate(laws.values())]
+        self._blood, self._bottom = len(self.parameters), 2 * (layers - 1)
+        self._haemoglobin = np.array([haemoglobin_mua(wavelength_nm, saturation=share) for share in (0, 1)])
+        self.parameters["haemoglobin_mg_per_ml"] = Parameter(1.5, 0, 150, precision=0.1)
+        self.parameters["saturation"] = Parameter(0.7, 0, 1, limits=(0, 1), precision=0.25, relative=False)
+        self._chromophores = [(len(self.parameters) + index, each) for index, each in enumerate(chromophores)]
+        for each in chromophores:
+            self._add(each)
+        if layers == 2:
+            self.parameters["thickness_mm"] = Parameter(ANY_THICKNESS_MM, *THICKNESS_MM, log=True)
+        self.parameters["gain"] = Parameter(1, 1e-12 if fit_gain else 1, 1e15 if fit_gain else 1, log=True)
+        for name, (low, high) in (bounds or {}).items():
+            self._bound(name, low, high)
+        self._fix_idle(laws)
+
+    def _add(self, chromophore: Chromophore) -> None:
+        name, spectrum = chromophore.name, chromophore.mua_per_mm
+        if name in (*self.parameters, "thickness_mm", "gain"):
+            raise DataError(f"the chromophore '{name}' has the name of another parameter; rename its column")
+        if not (np.isfinite(spectrum).all() and spectrum.max() > 0 and spectrum.min() >= -0.02 * spectrum.max()):
+            raise DataError(f"the chromophore '{name}' needs a number, zero or more, at every wavelength, not all zero")
+        unit = 1 / spectrum.max()
+        self.parameters[name] = Parameter(0.05 * unit, 0, 20 * unit, precision=2 * NEGLIGIBLE_MUA_PER_MM * unit)
+
+    def _bound(self, name: str, low: float | None, high: float | None) -> None:
+        if name not in self.parameters:
+            raise DataError(f"there is no parameter '{name}'; this fit has {', '.join(self.parameters)}")
+        old = self.parameters[name]
+        low, high = old.low if low is None else low, old.high if high is None else high
+        least, most = THICKNESS_MM if name == "thickness_mm" else old.limits
+        if not (least <= low <= high <= most and np.isfinite(high)) or (old.log and low <= 0):
+            allowed = f"between {least:g} and {most:g}" if np.isfinite(most) else "above 0" if old.log else "0 or more"
+            raise DataError(f"{name} cannot be {low:g}{'' if low == high else f' to {high:g}'}; it must be {allowed}")
+        self.parameters[name] = old.replace(start=float(np.clip(old.start, low, high)), low=low, high=high)
+
+    def _fix_idle(self, laws: Mapping[str, int]) -> None:
+        """Drop from the fit the shape of an absorber whose amount is fixed at zero."""
+        shapes = {f"{name}_500nm_per_mm": f"{name}_power" for name in laws} | {"haemoglobin_mg_per_ml": "saturation"}
+        self.idle = [shape for amount, shape in shapes.items() if self.parameters[amount].high == 0]
+        for name in self.idle:
+            self._bound(name, self.parameters[name].start, self.parameters[name].start)
+
+    def spectra(self, values: Array, bands: Any = slice(None)) -> tuple[Array, Array]:
+        """Return the forward model's ``(band, 5)`` tissues, and their ``(band, 5, parameter)`` derivatives."""
+        log_ratio, (deoxy, oxy) = self._log_ratio[bands], self._haemoglobin[:, bands]
+        tissues, slopes = np.zeros((len(log_ratio), 5)), np.zeros((len(log_ratio), 5, len(values)))
+        for index, column in self._laws:
+            slopes[:, column, index] = np.exp(-values[index + 1] * log_ratio)
+            tissues[:, column] = values[index] * slopes[:, column, index]
+            slopes[:, column, index + 1] = -log_ratio * tissues[:, column]
+        amount, saturation = values[self._blood : self._blood + 2]
+        slopes[:, self._bottom, self._blood] = deoxy + saturation * (oxy - deoxy)
+        slopes[:, self._bottom, self._blood + 1] = amount * (oxy - deoxy)
+        tissues[:, self._bottom] += amount * slopes[:, self._bottom, self._blood]
+        for index, chromophore in self._chromophores:
+            column = self._bottom if chromophore.layer == 2 else 0
+            slopes[:, column, index] = np.maximum(chromophore.mua_per_mm[bands], 0)
+            tissues[:, column] += values[index] * slopes[:, column, index]
+        if self.layers == 2:
+            tissues[:, 4], slopes[:, 4, -2] = values[-2], 1
+        else:
+            tissues[:, 2:4], slopes[:, 2:4], tissues[:, 4] = tissues[:, :2], slopes[:, :2], ANY_THICKNESS_MM
+        return tissues, slopes

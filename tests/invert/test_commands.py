@@ -1,0 +1,187 @@
+"""invert-layers and calibrate-probe, as users run them."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import load_h5, refused, shell
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.meta import Meta
+from hsqtool.invert.measurements import read_measurements
+from hsqtool.invert.phantoms import calibrate_probe, read_phantoms
+from hsqtool.invert.setup import Setup, read_setup
+from hsqtool.optics.materials import haemoglobin_mua
+
+SEPARATIONS = [0.25, 0.5, 1.0, 1.5, 2.0, 2.25]
+SCENE = """photons = 2_000_000
+wavelength_nm = {first = 400, last = 600, count = 21}
+n_above = 1.46
+[probe]
+[[layer]]
+thickness_mm = 0.22
+n = 1.34
+g = 0.9
+mua_per_mm = {value = 0.3, power = 1, at_nm = 500}
+musp_per_mm = 0.7
+[[layer]]
+thickness_mm = inf
+n = 1.34
+g = 0.9
+haemoglobin_mg_per_ml = 1.8
+saturation = 0.8
+musp_per_mm = 2.3
+"""
+
+
+def save(path, nm, spectra, names=None):
+    header = ",".join(["wavelength_nm", *(names or [f"fibre_{number}" for number in range(len(spectra))])])
+    np.savetxt(path, np.column_stack([nm, *spectra]), delimiter=",", header=header, comments="")
+
+
+def load(path):
+    return np.loadtxt(path, delimiter=",", skiprows=1)[:, 1:].T
+
+
+def test_a_simulation_is_inverted_through_a_pipe():
+    Path("scene.toml").write_text(SCENE)
+    shell("hsqtool mc-simulate scene.toml | hsqtool invert-layers --thickness-mm 0.22 --report fit.json -o out.csv")
+    assert Path("out.csv").read_text().startswith("wavelength_nm,mua1_per_mm,musp1_per_mm,mua2_per_mm,musp2_per_mm,")
+    found = json.loads(Path("fit.json").read_text())["measurements"][0]["parameters"]
+    for name, truth in {"musp1_500nm_per_mm": 0.7, "musp2_500nm_per_mm": 2.3, "haemoglobin_mg_per_ml": 1.8}.items():
+        assert found[name]["value"] == pytest.approx(truth, rel=0.1)
+        assert found[name]["low"] < found[name]["value"] < found[name]["high"]
+
+
+def test_a_batch_goes_on_past_a_bad_measurement(model, nm, mucosa, clean, rng):
+    tissues = {"thin": (0.15, model.reflectance(mucosa.T, 0.15).T), "bad": (0.3, clean[::-1]), "thick": (0.3, clean)}
+    rows = [
+        [name, separation, thickness, *spectrum * rng.normal(1, 0.01, len(nm))]
+        for name, (thickness, spectra) in tissues.items()
+        for separation, spectrum in zip(SEPARATIONS, spectra, strict=True)
+    ]
+    with open("batch.csv", "w") as file:
+        csv.writer(file).writerows([["name", "separation_mm", "thickness_mm", *nm], *rows[::-1][:-1]])
+    done = shell("hsqtool invert-layers batch.csv --save-parameters fit.csv --save-residual left.h5 -o out.h5")
+    spectra = load_h5("out.h5").reshape(3, 12, -1)
+    assert spectra[[0, 2], :4] == pytest.approx(np.array([mucosa] * 2), rel=0.06) and np.isnan(spectra[1]).all()
+    with open("fit.csv") as file:
+        thick, bad, thin = csv.DictReader(file)
+    assert float(thin["thickness_mm"]) == 0.15 and float(thick["saturation"]) == pytest.approx(0.4, abs=0.03)
+    assert bad["problems"] and f"bad: {bad['problems']}" in done.stderr
+    assert load_h5("left.h5").shape == (17, 1, 26) and load_h5("left.h5")[:6].std() == pytest.approx(0.01, rel=0.2)
+
+
+@pytest.fixture
+def rig(model, nm, rng):
+    """Write a standard and three phantoms; return the true k, and the rig's signal per collected fraction."""
+    standard = rng.uniform(1000, 2000, (6, 1)) * (nm / 500) ** 2
+    k = rng.uniform(1e-4, 1e-3, (6, 1)) * nm / 500
+    save("standard.csv", nm, standard)
+    save("ink.csv", nm, [0.4 * 500 / nm], ["ink"])
+    phantoms = {"a": (0.2, 1.0), "b": (0.4 * 500 / nm, 2.0), "c": (haemoglobin_mua(nm), 1.5)}
+    for name, properties in phantoms.items():
+        both = np.column_stack([np.broadcast_to(value, nm.shape) for value in properties * 2])
+        save(f"{name}.csv", nm, model.reflectance(both, 0.5).T * standard / k)
+    Path("phantoms.csv").write_text(
+        "name,reflectance,standard,mua_per_mm,musp_per_mm,haemoglobin_mg_per_ml,saturation\n"
+        "a,a.csv,standard.csv,0.2,1,,\nb,b.csv,standard.csv,ink.csv,2,,\nc,c.csv,standard.csv,,1.5,1,1\n"
+    )
+    return k, standard / k
+
+
+@pytest.mark.parametrize("calibration", ["k.h5", "k.csv"])
+def test_a_calibrated_probe(rig, nm, clean, mucosa, calibration):
+    k, response = rig
+    shell(f"hsqtool calibrate-probe phantoms.csv -o {calibration}")
+    assert (load_h5("k.h5")[:, 0] if calibration == "k.h5" else load("k.csv")) == pytest.approx(k, rel=0.01)
+    save("tissue.csv", nm, clean * response)
+    options = f"--standard standard.csv --calibration {calibration}"
+    shell(f"hsqtool invert-layers tissue.csv {options} --thickness-mm 0.3 -o out.csv")
+    value, low, high = load("out.csv").reshape(3, 4, -1)
+    assert value == pytest.approx(mucosa, rel=0.02) and np.all((low < mucosa) & (mucosa < high))
+    shell(f"hsqtool invert-layers c.csv {options} --layers 1 --fix background_500nm_per_mm=0 -o one.csv")
+    assert load("one.csv")[:2] == pytest.approx(np.array([haemoglobin_mua(nm), [1.5] * len(nm)]), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.2,1,", "2,10,", "per cm"),
+        ("0.2,1,", "2,1,", "disagree"),
+        ("0.2,1,", "0.2,,", "needs musp_per_mm"),
+        ("1.5,1,1", "1.5,1,", "need saturation"),
+        ("haemoglobin_mg_per_ml", "ink_percent", "ink_percent is not one of"),
+        ("ink.csv", "gone.csv", "there is no"),
+    ],
+)
+def test_wrong_phantoms_are_refused(rig, model, old, new, message):
+    Path("phantoms.csv").write_text(Path("phantoms.csv").read_text().replace(old, new))
+    with pytest.raises(DataError, match=message):
+        calibrate_probe(model, read_phantoms("phantoms.csv", Setup()))
+
+
+def test_relative_reflectance_needs_a_calibration_or_a_gain(nm, clean, mucosa):
+    save("r.csv", nm, clean * 5000)
+    assert "--calibration" in refused("hsqtool invert-layers r.csv --thickness-mm 0.3 -o out.csv")
+    shell("hsqtool invert-layers r.csv --thickness-mm 0.3 --fit-gain -o out.csv")
+    assert load("out.csv")[:4] == pytest.approx(mucosa, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("", 2, "needs a thickness"),
+        ("--thickness-mm 220", 1, "0.1 to 0.8"),
+        ("--thickness-mm 0.3 --fix oxygen=1", 1, "no parameter 'oxygen'"),
+        ("--thickness-mm 0.3 --bound saturation=70:100", 1, "between 0 and 1"),
+        ("--thickness-mm 0.3 --bound saturation=70%:", 1, "beyond its bound"),
+        ("--thickness-mm 0.3 --method two-stage --fit-gain", 2, "--method joint"),
+        ("--thickness-mm 0.3 --calibration r.csv", 1, "not a probe's calibration"),
+    ],
+)
+def test_wrong_options(nm, clean, options, status, message):
+    save("r.csv", nm, clean)
+    assert message in refused(f"hsqtool invert-layers r.csv {options} -o out.csv", status)
+
+
+@pytest.mark.parametrize(
+    ("rows", "meta", "message"),
+    [
+        (5, {}, "5 spectra with no separation_mm"),
+        (6, {"row_label": {"separation_mm": np.multiply(SEPARATIONS, 2)}}, "fibre at 3 mm"),
+        (12, {"row_label": {"separation_mm": SEPARATIONS * 2}}, "one spectrum for each fibre"),
+        (6, {"row_label": {"thickness_mm": SEPARATIONS}}, "differs between the fibres"),
+        (6, {"quantity": "fluorescence"}, "holds fluorescence"),
+        (6, {"quantity": "counts"}, "--standard"),
+        (6, {"history": [{"options": {"scene_text": SCENE.replace("[probe]", "[probe]\nna = 0.4")}}]}, "na = 0.4"),
+    ],
+)
+def test_spectra_that_do_not_fit_the_probe(rows, meta, message):
+    with pytest.raises(DataError, match=message):
+        read_measurements(Cube.from_array(np.ones((rows, 2)), Meta(wavelength_nm=[500, 600], **meta)), Setup())
+
+
+def test_a_scene_describes_a_probe():
+    Path("scene.toml").write_text(SCENE.replace("1.34", "1.4"))
+    assert read_setup("scene.toml") == Setup(n=1.4)
+    Path("scene.toml").write_text(SCENE.replace("1.34", "1.4", 1))
+    with pytest.raises(DataError, match="same n and g"):
+        read_setup("scene.toml")
+
+
+def test_the_two_stage_method(model, nm, mucosa):
+    truth = mucosa.copy()
+    truth[2] = haemoglobin_mua(nm, mg_per_ml=1.2, saturation=0.9)
+    save("r.csv", nm, model.reflectance(truth.T, 0.3).T)
+    line = (
+        "hsqtool invert-layers r.csv --thickness-mm 0.3 --method two-stage --save-1nn 1.csv --save-2nn 2.csv -o 3.csv"
+    )
+    assert "training" in shell(line).stderr and "training" not in shell(line).stderr
+    one, two, fitted = (load(f"{stage}.csv") for stage in (1, 2, 3))
+    assert np.array_equal((one == two).all(axis=0), one[2] >= 0.4)
+    errors = [np.abs(spectra / truth - 1).mean() for spectra in (one, two, fitted)]
+    assert errors[0] > errors[1] and errors[2] < 0.3

@@ -1,0 +1,125 @@
+"""Both inversions, on spectra whose properties are known."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hsqtool.invert import two_stage
+from hsqtool.invert.joint import Assumptions, fit_joint
+from hsqtool.invert.solver import least_squares
+from hsqtool.invert.tissue import Chromophore, Tissue
+from hsqtool.optics.materials import haemoglobin_mua
+
+
+@pytest.fixture
+def fit(model, nm):
+    def run(data, thickness_mm=0.3, assumed=None, **laws):
+        tissue = Tissue(nm, **laws)
+        found = fit_joint(model, tissue, data, thickness_mm=thickness_mm, assumptions=assumed)
+        return found, dict(zip(tissue.parameters, found.parameters[0], strict=True))
+
+    return run
+
+
+@given(st.integers(0, 10_000))
+def test_the_solver_agrees_with_scipy(seed):
+    rng = np.random.default_rng(seed)
+    matrix, target = rng.normal(size=(12, 5)) * 10 ** rng.uniform(-2, 2, 5), rng.normal(size=12)
+    _, cost = least_squares(lambda x: (matrix @ x - target, lambda: matrix), np.zeros(5), low=-0.1, high=0.2)
+    assert cost == pytest.approx(2 * scipy.optimize.lsq_linear(matrix, target, (-0.1, 0.2), "bvls").cost, rel=1e-4)
+
+
+@given(st.tuples(*(st.floats(*ends) for ends in ((0.2, 1), (0.3, 3), (0.3, 3), (0, 1), (0.5, 3.5), (0.1, 0.8)))))
+def test_clean_spectra_are_recovered(model, nm, numbers):
+    mua1, musp1, haemoglobin, saturation, musp2, thickness = numbers
+    blood = haemoglobin_mua(nm, mg_per_ml=haemoglobin, saturation=saturation)
+    truth = np.array([mua1 * (nm / 500) ** -2, musp1 * 500 / nm, blood, musp2 * (nm / 500) ** -0.5])
+    found = fit_joint(model, Tissue(nm), model.reflectance(truth.T, thickness).T, thickness_mm=thickness)
+    assert found.spectra[0] == pytest.approx(truth, rel=0.01)
+
+
+@pytest.mark.parametrize(("gain", "stretch", "stated"), [(0, 0, True), (0.03, 0.1, True), (0.04, 0, False)])
+def test_intervals_cover_the_truth(fit, clean, mucosa, rng, gain, stretch, stated):
+    spectra = []
+    for _ in range(60):
+        data = clean * rng.uniform(0.95, 1.05, clean.shape) * rng.normal(1, gain, (6, 1))
+        spectra.append(fit(data, 0.3 * rng.lognormal(0, stretch), Assumptions(gain * stated, stretch))[0].spectra)
+    value, low, high = np.swapaxes(spectra, 0, 1)
+    assert 0.89 < np.mean((low <= mucosa) & (mucosa <= high)) < 0.99
+    assert np.abs(value / mucosa - 1).mean() < (0.05 if gain else 0.025)
+
+
+def test_thickness_and_gain_are_fitted(fit, clean, rng):
+    _, values = fit(4000 * clean * rng.normal(1, 0.005, clean.shape), None, fit_gain=True)
+    assert [values[key] for key in ("thickness_mm", "gain", "saturation")] == pytest.approx([0.3, 4000, 0.4], rel=0.04)
+
+
+def test_spikes_gaps_and_a_noise_floor_do_little_harm(fit, clean, mucosa, rng):
+    data = clean * rng.normal(1, 0.01, clean.shape) + rng.normal(0, 4e-8, clean.shape)
+    data[1, 7] *= 3
+    data[3], data[:, 12] = np.nan, np.nan
+    found, _ = fit(data)
+    assert (data < 0).any() and found.spikes == 1
+    assert found.spectra[0] == pytest.approx(mucosa, rel=0.04)
+
+
+def test_a_missing_absorber_is_refused_until_it_is_added(fit, model, mucosa, nm, rng):
+    dye = np.exp(-(((nm - 610) / 25) ** 2))
+    data = model.reflectance((mucosa + np.outer([0, 0, 0.5, 0], dye)).T, 0.3).T * rng.normal(1, 0.02, (6, len(nm)))
+    found, _ = fit(data)
+    assert np.isnan(found.spectra).all() and "does not explain" in found.problems[0]
+    assert fit(data, chromophores=(Chromophore("dye", dye),))[1]["dye"] == pytest.approx(0.5, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data, rng: data[::-1],
+        lambda data, rng: data[:, ::-1],
+        lambda data, rng: data * 100,
+        lambda data, rng: data / 100,
+        lambda data, rng: data * 0,
+        lambda data, rng: -data,
+        lambda data, rng: np.full_like(data, 1e-4),
+        lambda data, rng: rng.normal(0, 1e-5, data.shape),
+        lambda data, rng: rng.permuted(data.ravel()).reshape(data.shape),
+    ],
+)
+def test_nonsense_gives_no_number(fit, clean, rng, spoil):
+    found, _ = fit(spoil(clean * rng.normal(1, 0.02, clean.shape), rng))
+    assert np.isnan(found.spectra).all() and found.problems
+
+
+def test_a_hidden_layer_is_undetermined(fit, model, mucosa, rng):
+    opaque = mucosa.copy()
+    opaque[:2] = [[4], [4]]
+    found, values = fit(
+        model.reflectance(opaque.T, 0.8).T * rng.normal(1, 0.03, (6, 26)) + rng.normal(0, 1e-8, (6, 26)), 0.8
+    )
+    assert found.spectra[0, :2] == pytest.approx(opaque[:2], rel=0.05)
+    assert np.isnan(found.spectra[:, 3]).all() and np.isnan(values["saturation"])
+    assert any("musp2_per_mm is not determined" in problem for problem in found.problems)
+
+
+def test_a_bound_that_the_data_contradict_gives_no_number(fit, clean, rng):
+    data = clean * rng.normal(1, 0.02, clean.shape)
+    assert "saturation beyond its bound of 0.7" in fit(data, bounds={"saturation": (0.7, None)})[0].problems[0]
+    assert fit(data, bounds={"saturation": (0.4, 0.4)})[1]["saturation"] == 0.4
+
+
+def test_the_network_s_derivatives(rng):
+    weights, inputs = rng.normal(0, 0.5, 137), np.float32(rng.normal(size=(6, 5)))
+    steps = 0.005 * np.eye(137)  # 6-7-7-4, with biases
+    differences = [
+        two_stage._run(weights + step, inputs)[0] - two_stage._run(weights - step, inputs)[0] for step in steps
+    ]
+    assert two_stage._run(weights, inputs)[1]() == pytest.approx(np.reshape(differences, (137, -1)).T / 0.01, abs=1e-3)
+
+
+def test_the_paper_s_fits_keep_its_limits(mucosa, nm):
+    rising = np.array([mucosa[0], nm / 500, mucosa[2], mucosa[3]])
+    fitted = two_stage.spectral_fits(rising, nm)
+    assert fitted[[0, 3]] == pytest.approx(mucosa[[0, 3]]) and fitted[1] == pytest.approx(np.mean(nm / 500))
+    assert np.ptp(fitted[2] / haemoglobin_mua(nm, saturation=0.7)) < 1e-9

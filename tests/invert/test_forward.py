@@ -1,0 +1,82 @@
+"""The forward model against direct Monte Carlo, its derivatives, and its cache."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.model import ModelFile
+from hsqtool.invert import store
+from hsqtool.invert.forward import HIGH, LOW
+from hsqtool.invert.setup import Setup
+from hsqtool.optics.media import layered
+from hsqtool.optics.plan import Plan
+from hsqtool.optics.probe import Probe
+from hsqtool.optics.simulate import simulate
+
+TISSUES = np.array([[0.3, 0.7, 0.2, 2.3, 0.22], [0.02, 3, 1, 0.4, 0.7], [2, 0.2, 0.05, 1, 0.11]])
+
+
+def direct(setup, photons):
+    media = layered(
+        thickness_mm=np.column_stack([TISSUES[:, 4], [np.inf] * 3]), n=setup.n, g=setup.g, n_above=setup.n_above,
+        mua_per_mm=TISSUES[:, [0, 2]], mus_per_mm=TISSUES[:, [1, 3]] / (1 - setup.g),
+    )  # fmt: skip
+    return simulate(media, probe=setup.probe, plan=Plan(photons, seed=5), method="direct").fibres
+
+
+def test_the_shipped_model_matches_direct_runs(model):
+    fibres = direct(model.setup, 1_500_000)
+    deviations = (fibres.value - model.reflectance(TISSUES[:, :4], TISSUES[:, 4])) / fibres.error
+    assert np.median(fibres.relative_error) < 0.04
+    assert np.abs(deviations).max() < 4 and np.sqrt(np.mean(deviations**2)) < 1.5
+    assert store.BUILT_IN.stat().st_size < 5e6
+
+
+def test_another_probe_is_built_once(monkeypatch, caplog):
+    setup = Setup(probe=Probe(separations_mm=[0.5], core_diameter_mm=0.4, na=0.5), n=1.4, g=0.8, n_above=1.5)
+    steps = []
+    built = store.forward_model(setup, photons=1_000_000, progress=lambda *step: steps.append(step))
+    assert steps[-1] == (4, 4) and "building" in caplog.text
+    assert built.reflectance(TISSUES[:, :4], TISSUES[:, 4]) == pytest.approx(direct(setup, 500_000).value, rel=0.08)
+    monkeypatch.setattr(store, "built", lambda *args, **options: pytest.fail("built again"))
+    assert np.array_equal(store.forward_model(setup, photons=1_000_000).coefficients, built.coefficients)
+    with pytest.raises(pytest.fail.Exception):
+        store.forward_model(setup.model_copy(update={"n": 1.39}), photons=1_000_000)
+
+
+def test_a_cache_that_cannot_be_written_is_refused_before_the_work(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    with pytest.raises(DataError, match="XDG_CACHE_HOME"):
+        store.cached("probe", b"", (), lambda: pytest.fail("built"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    store.cached("probe", b"", (), lambda: ModelFile("probe", {}))
+    next(tmp_path.glob("hsqtool/*.h5")).write_bytes(b"cut")
+    with pytest.raises(DataError, match="delete it"):
+        store.cached("probe", b"", (), lambda: ModelFile("probe", {}))
+
+
+def test_some_of_the_built_in_fibres_need_no_new_model(model):
+    fewer = store.forward_model(Setup(probe=Probe(separations_mm=[2.0, 0.5])))
+    assert fewer.reflectance([1, 1, 1, 1], 0.3) == pytest.approx(model.reflectance([1, 1, 1, 1], 0.3)[:, [4, 1]], 1e-4)
+
+
+@given(st.lists(st.floats(0.02, 0.98), min_size=5, max_size=5))
+def test_slopes_match_differences(model, shares):
+    low = np.maximum(LOW, 0.001)
+    tissue = low * (HIGH / low) ** np.array(shares)
+    steps = 1 + 0.01 * np.eye(5)
+    differences = (model.logarithm(tissue * steps)[0] - model.logarithm(tissue / steps)[0]) / (2 * np.log(1.01))
+    assert model.logarithm(tissue[None])[1][0] * tissue == pytest.approx(differences.T, abs=3e-3, rel=3e-3)
+
+
+@given(st.floats(0.001, 1), st.floats(0.3, 5))
+def test_thickness_does_not_matter_between_equal_layers(model, mua, musp):
+    values = model.reflectance([[mua, musp] * 2] * 4, [0.1, 0.2, 0.45, 0.8])
+    assert np.ptp(np.log(values), axis=0).max() < 0.02
+
+
+def test_nothing_is_extrapolated(model):
+    assert np.isnan(model.reflectance([[7, 1, 1, 1], [1, 6, 1, 1], [1, 1, 1, 1]], [0.3, 0.3, 0.9])).all()
