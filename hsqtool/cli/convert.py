@@ -1,18 +1,25 @@
 """``hsqtool convert``."""
 
 import os
-from typing import Annotated
+import re
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from hsqtool.cli import _options as options
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cube.errors import DataError, note
+
+if TYPE_CHECKING:
+    from hsqtool.cube.core import Cube
 
 
 @with_job(*options.READS_CUBE, *options.WRITES_CUBE)
 def command(
     job: Job,
-    source: Annotated[str, options.main_input("CUBE", "HDF5, ENVI, TIFF, a folder of TIFFs or a table.")] = "-",
+    source: Annotated[
+        str, options.main_input("CUBE", "HDF5, ENVI, TIFF, a folder of TIFFs or a table; with --stack, a manifest.")
+    ] = "-",
     *,
     rows: Annotated[str, typer.Option(metavar="A:B", help="Rows to keep, as in Python.", show_default=False)] = ":",
     columns: Annotated[str, typer.Option(metavar="A:B", help="Columns to keep.", show_default=False)] = ":",
@@ -37,38 +44,104 @@ def command(
     salvage: Annotated[
         bool, typer.Option("--salvage", help="Take the finished part of an interrupted acquisition.")
     ] = False,
+    stack: Annotated[
+        Literal["rows", "bands", "runs"] | None,
+        typer.Option(help="Join a manifest's files: as labelled rows, as bands, or as Monte Carlo runs to merge."),
+    ] = None,
+    cubes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The manifest's column of files, or a pattern such as {name}.h5. [default: file or cube]",
+        ),
+    ] = None,
+    save_sd: Annotated[
+        str | None, options.file_option(help="With --stack rows: write the standard deviation of repeats.")
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="BY", help="Write a file for each band, row, excitation_nm or label. {} in -o is its name."
+        ),
+    ] = None,
 ) -> None:
-    """Change a cube's format, size or bands.
+    """Change a cube's format, size or bands; stack or split cubes.
 
-    Steps run in this order: set wavelengths, crop, select bands, bin, downsample, resample. Raw counts keep their
-    type unless values are averaged; then a saturated count makes its bin NaN.
+    Steps run in this order: set wavelengths, crop, select bands, bin, downsample, resample, stack, split. Raw counts
+    keep their type unless values are averaged; then a saturated count makes its bin NaN.
+
+    A manifest for --stack rows lists spectra with their labels; those that differ only in a repeat column are despiked
+    and averaged. One for --stack bands lists images with wavelength_nm, and perhaps excitation_nm, exposure_ms, binning
+    and f_stop.
 
     \b
     Examples:
       hsqtool convert raw.hdr --rows 8:40 --bin 2 -o part.h5
       hsqtool convert raw.hdr --range-nm 600:720 -o red.tif
+      hsqtool convert raw.hdr --split band -o 'band_{}nm.tif'
     """
     kept = {"rows": options.span(rows, "--rows"), "columns": options.span(columns, "--columns")}
+    for wrong, message in (
+        (cubes and not stack, "--cubes needs --stack"),
+        (save_sd and stack != "rows", "--save-sd needs --stack rows"),
+        (split and "{}" not in job.options["output"], "--split needs {} in the name given to -o"),
+    ):
+        if wrong:
+            raise typer.BadParameter(message)
     from hsqtool.cube.match import bands_within
     from hsqtool.prepare.bands import resample_bands
     from hsqtool.prepare.geometry import binned, crop, downsampled
 
-    cube = job.open(source, salvage=salvage)
-    if wavelengths_nm is not None:
-        cube = cube.with_meta(wavelength_nm=_wavelengths(wavelengths_nm, "--wavelengths-nm"))
-    if saturation_level:
-        cube = cube.with_meta(saturation_level=saturation_level)
-    cube = crop(cube, **kept)
-    if bands is not None:
-        names = [] if cube.meta.band_name is None else cube.meta.band_name.tolist()
-        cube = cube.select_bands(_band_numbers(bands, names, cube.shape[2]))
-    if range_nm is not None:
-        cube = cube.select_bands(bands_within(cube, options.interval(range_nm, "--range-nm"), "--range-nm"))
-    cube = downsampled(binned(cube, bin), downsample or 1)
-    if resample_nm is not None:
-        cube = resample_bands(cube, _wavelengths(resample_nm, "--resample-nm"))
-    job.check()
-    job.write(cube)
+    stated = None if wavelengths_nm is None else _wavelengths(wavelengths_nm, "--wavelengths-nm")
+    wanted = None if resample_nm is None else _wavelengths(resample_nm, "--resample-nm")
+
+    def converted(path: str) -> "Cube":
+        cube = job.open(path, salvage=salvage, rewindable=bool(split or stack))
+        if stated is not None:
+            cube = cube.with_meta(wavelength_nm=stated)
+        if saturation_level:
+            cube = cube.with_meta(saturation_level=saturation_level)
+        cube = crop(cube, **kept)
+        if bands is not None:
+            names = [] if cube.meta.band_name is None else cube.meta.band_name.tolist()
+            cube = cube.select_bands(_band_numbers(bands, names, cube.shape[2]))
+        if range_nm is not None:
+            cube = cube.select_bands(bands_within(cube, options.interval(range_nm, "--range-nm"), "--range-nm"))
+        cube = downsampled(binned(cube, bin), downsample or 1)
+        return cube if wanted is None else resample_bands(cube, wanted)
+
+    if stack:
+        from hsqtool.optics.merge import merge_runs
+        from hsqtool.prepare.stack import read_listed, stack_bands, stack_rows
+
+        listed = read_listed(source, cubes=cubes, opener=converted)
+        cube = merge_runs(listed.cubes) if stack == "runs" else (stack_rows if stack == "rows" else stack_bands)(listed)
+    else:
+        cube = converted(source)
+        if cube.meta.row_label.keys() & {"file", "cube"} and cube.meta.wavelength_nm is None and not cube.meta.history:
+            note(f"{cube.name}: is converted as a table; --stack would join the files that it lists")
+    if save_sd and "sd" not in cube.meta.extra:
+        raise DataError(f"{cube.name}: lists no repeats, so there is no standard deviation to save")
+    if split:
+        _write_parts(job, cube, split)
+    else:
+        job.check()
+        job.write(cube)
+    if save_sd:
+        job.write(cube.from_array(cube.meta.extra["sd"], cube.meta.replace(extra={}), name=cube.name), save_sd)
+
+
+def _write_parts(job: Job, cube: "Cube", by: str) -> None:
+    from hsqtool.cube.writer import output_format
+    from hsqtool.prepare.split import split
+
+    pattern, job.options["output"] = job.options["output"], None
+    parts = [(pattern.replace("{}", re.sub(r"[^\w.+-]|^\.", "_", name)), part) for name, part in split(cube, by)]
+    output_format(pattern)
+    job.check(*(path for path, _ in parts))
+    for path, part in parts:
+        job.write(part, path)
+    job.figures["outputs"] = [path for path, _ in parts]
 
 
 def _wavelengths(text: str, option: str) -> list[float]:

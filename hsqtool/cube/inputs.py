@@ -43,6 +43,17 @@ def widen_pipe(descriptor: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
+def allow_open_files(count: int) -> None:
+    """Raise this process's soft limit, where there is one, so that `count` more cubes can stay open."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := 2 * count + 256):
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
 class Source:
     """An open file or pipe. A file can be read from several threads at once."""
 

@@ -111,18 +111,22 @@ class Manifest:
         return [path for path in paths if path]
 
 
-def read_manifest(path: PathLike, *, required: Sequence[str]) -> Manifest:
-    """Read a table whose header, which may follow title rows, has the `required` columns."""
-    wanted, name = {_key(column): column for column in required}, os.fspath(path)
+def read_manifest(path: PathLike, *, required: Sequence[str | tuple[str, ...]]) -> Manifest:
+    """Read a table whose header, which may follow title rows, has the `required` columns; of a tuple, any one."""
+    name, choices = os.fspath(path), [(column,) if isinstance(column, str) else column for column in required]
+    wanted = {" or ".join(names): set(map(_key, names)) for names in choices}
+
+    def absent(row: Row) -> list[str]:
+        keys = set(map(_key, row.cells[:200]))
+        return [column for column, names in wanted.items() if not names & keys]
 
     def matches(row: Row) -> float:
-        found = len(wanted.keys() & map(_key, row.cells[:200]))
-        return found + (1000 if found == len(wanted) else 0)
+        return len(wanted) - len(lacking) if (lacking := absent(row)) else 1000
 
     table = Table.parse(read_text(path), "standard input" if name == "-" else name, score=matches)
     header = max(table.rows[:300], key=matches, default=Row(0, []))
-    if absent := [column for key, column in wanted.items() if key not in map(_key, header.cells)]:
-        raise DataError(f"{table.name}: has no column {', '.join(absent)}; its header must name {', '.join(required)}")
+    if lacking := absent(header):
+        raise DataError(f"{table.name}: has no column {', '.join(lacking)}; its header must name {', '.join(wanted)}")
     return Manifest.below(
         table, header, Path(path).parent if Path(path).is_file() and not name.startswith("/dev/") else Path()
     )

@@ -93,7 +93,7 @@ def pick_frame(frames: list[Cube], frame: int | None) -> Cube:
     return frames[frame or 0]
 
 
-def read_mask(path: PathLike, like: Cube) -> NDArray[np.bool_]:
+def read_mask(path: PathLike, like: Cube, *, allow_empty: bool = False) -> NDArray[np.bool_]:
     """Return the ``(row, column)`` mask in a one-band image: true where it is neither zero nor NaN.
 
     It may be drawn on the cube as it was before binning; a bin is then inside if all of it is.
@@ -111,6 +111,6 @@ def read_mask(path: PathLike, like: Cube) -> NDArray[np.bool_]:
         parts.append(inside[..., 0])
     bins = np.concatenate(parts)[: rows * step, : columns * step].reshape(rows, step, columns, step)
     inside = np.asarray(bins.all((1, 3)))
-    if not inside.any():
+    if not (allow_empty or inside.any()):
         raise DataError(f"{mask.name}: the mask is empty; it must be non-zero at the pixels that are wanted")
     return inside

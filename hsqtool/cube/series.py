@@ -47,13 +47,13 @@ def read_series(
     more
         Further entries of `Member.files`, each a column or a pattern.
     """
-    wanted = [column for text in (cubes, *more.values()) for column in _FIELD.findall(text) or [text]]
+    wanted = [column for text in (cubes, *more.values()) for column in columns_in(text)]
     table = read_manifest(path, required=wanted)
-    paths = _paths(table, cubes) if _FIELD.search(cubes) else table.paths(cubes)
+    paths = cube_paths(table, cubes)
     files, labels = dict[str, Sequence[Path | None]](), dict[str, Any]()
     for column in table.others(cubes):
-        key, cells = column_key(column), [cell for cell in table.text(column) if not is_missing(cell)]
-        if key in _FILE_COLUMNS or (cells and all(Path(cell).suffix.lower() in FORMATS for cell in cells)):
+        key = column_key(column)
+        if names_files(table, column):
             files[key] = table.optional_paths(column)
         elif key in (TIME, DOSE):
             labels[key] = table.numbers(column).tolist()
@@ -69,6 +69,22 @@ def read_series(
             own.setdefault(TIME, cube.meta.time_min)
         members.append(Member(cube, own, {key: found for key, column in files.items() if (found := column[row])}))
     return members
+
+
+def columns_in(text: str) -> list[str]:
+    """Return the columns that a pattern such as ``maps/{name}.h5`` uses, or the one column that `text` names."""
+    return _FIELD.findall(text) or [text]
+
+
+def cube_paths(table: Manifest, text: str) -> Sequence[Path | None]:
+    """Return the cubes' paths from a column or a pattern."""
+    return _paths(table, text) if _FIELD.search(text) else table.paths(text)
+
+
+def names_files(table: Manifest, column: str) -> bool:
+    """Tell a column of file names from one of labels."""
+    cells = [cell for cell in table.text(column) if not is_missing(cell)]
+    return column_key(column) in _FILE_COLUMNS or bool(cells and all(Path(c).suffix.lower() in FORMATS for c in cells))
 
 
 def _paths(table: Manifest, text: str) -> Sequence[Path | None]:

@@ -1,0 +1,66 @@
+"""Despiking and averaging repeated spectra."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import note
+
+_SIGMAS, _WINDOW = 8.0, 21
+
+
+def find_spikes(repeats: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Return where one of several ``(repeat, band)`` spectra jumps above the others, as a cosmic ray makes it.
+
+    Each is first fitted to the typical spectrum in level and offset, so that a brighter repeat is no spike.
+    The noise is the repeats' own, over the neighbouring bands.
+
+    Examples
+    --------
+    >>> spectra = np.random.default_rng(0).normal(100, 1, (3, 40))
+    >>> spectra[1, 7] += 50
+    >>> np.argwhere(find_spikes(spectra)).tolist()
+    [[1, 7]]
+    """
+    values = np.where(np.isnan(repeats).any(0), 0, repeats)
+    typical = np.median(values, axis=0) if len(values) > 2 else values.min(0)
+    terms = np.array([np.ones_like(typical), typical]).T
+    spikes = np.zeros(values.shape, bool)
+    for _ in range(2):  # the second fit is without the spikes that the first one found
+        residuals = values - (terms @ np.linalg.lstsq(terms, np.where(spikes, typical, values).T)[0]).T
+        steps = np.pad(np.abs(np.diff(residuals, axis=0)), [(0, 0), (_WINDOW // 2,) * 2], "reflect")
+        noise = np.median(sliding_window_view(steps, _WINDOW, axis=1), axis=(0, 2)) / 0.954
+        excess = np.minimum(residuals, values - typical)
+        spikes = excess > _SIGMAS * np.maximum(noise, np.median(noise)) + 0.05 * np.abs(typical - typical.min())
+    return spikes
+
+
+def average_repeats(spectra: Cube, keys: Sequence[NDArray[Any]], labels: Sequence[str]) -> Cube:
+    """Return the mean of the point spectra that have the same `keys`, with only these `labels`.
+
+    A value that is invalid in one repeat is invalid in the mean. Without repeats, the cube is unchanged.
+    """
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for row, key in enumerate(zip(*(key.astype(str).tolist() for key in keys), strict=True)):
+        groups.setdefault(key, []).append(row)
+    if len(groups) == spectra.shape[0]:
+        return spectra
+    values, removed = spectra.load()[:, 0], 0
+    mean, sd = np.full((2, len(groups), spectra.shape[2]), np.nan)
+    for index, rows in enumerate(groups.values()):
+        repeats = values[rows].astype(float)
+        kept = ~find_spikes(repeats) if len(rows) > 1 else np.ones(repeats.shape, bool)
+        count, removed = kept.sum(0), removed + int((~kept).sum())
+        mean[index] = repeats.sum(0, where=kept) / count
+        sd[index] = np.sqrt(
+            np.square(repeats - mean[index]).sum(0, where=kept) / np.where(count > 1, count - 1, np.nan)
+        )
+    note(f"{spectra.name}: averaged {spectra.shape[0]:,} spectra into {len(groups):,}, without {removed:,} spikes")
+    meta = spectra.values().meta.take_rows(np.array([rows[0] for rows in groups.values()]))
+    extra = {"sd": sd[:, None].astype(np.float32), "repeats": [len(rows) for rows in groups.values()]}
+    meta = meta.replace(row_label={key: meta.row_label[key] for key in labels}, extra=extra)
+    return Cube.from_array(mean, meta, name=spectra.name)
