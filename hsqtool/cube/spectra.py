@@ -35,9 +35,7 @@ def read(text: str, name: str) -> Cube:
     table = Table.parse(text, name)
     first = next((row for row in table.rows if is_number(row.cells[0]) and numeric_share(row) > 0.5), None)
     above = [row for row in table.rows if (first is None or row.line < first.line) and not is_number(row.cells[0])]
-    named = [
-        row for row in above[-4:] if _may_be_header(row) and any(_AXIS.fullmatch(column_key(c)) for c in row.cells[:3])
-    ]
+    named = [row for row in above[-4:] if _may_be_header(row) and _named_axes(row.cells)]
     header = max(named, key=lambda row: (len(row.cells), not row.cells[0].startswith("["), row.line), default=None)
     if header is None and (tidy := _tidy_header(table, first)):
         return _read_tidy(Manifest.below(table, tidy))
@@ -104,17 +102,17 @@ def _read_tidy(manifest: Manifest) -> Cube:
     return Cube.from_array(values, Meta(**fields, row_label=labels), name=manifest.table.name)
 
 
-def _axes(names: list[str]) -> list[int]:
-    """Return the columns that hold wavelengths; by default the first."""
+def _named_axes(names: list[str]) -> list[int]:
+    """Return the columns whose names say that they hold wavelengths. A short name counts only among the first three."""
     keys = [column_key(name) for name in names]
-    return [index for index, key in enumerate(keys) if _AXIS.fullmatch(key) and key in keys[:3]] or [0]
+    return [i for i, key in enumerate(keys) if _AXIS.fullmatch(key) and (key in keys[:3] or "wavelength" in key)]
 
 
 def _body(table: Table, header: Row | None) -> list[Row]:
     """Return the rows of numbers. Text may come before and after them, but not between."""
     rows = [row for row in table.rows if header is None or row.line > header.line]
     rows = [row for row in rows if not row.cells[0].startswith("#") and (header is None or row.cells != header.cells)]
-    axis = _axes(header.cells)[0] if header else 0
+    axis = min(_named_axes(header.cells), default=0) if header else 0
     rows = [row for row in rows if len(row.cells) > axis]
     width = max(Counter(len(row.cells) for row in rows if numeric_share(row) > 0.5).most_common(1), default=(2, 0))[0]
     numeric = [
@@ -151,7 +149,7 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
         if len(row.cells) > len(names) or (header is None and len(row.cells) < len(names)):
             raise table.error(row, f"has {len(row.cells)} cells where the table has {len(names)} columns")
     keys = [column_key(name) for name in names]
-    axes = _axes(names)
+    axes = _named_axes(names) or [0]
     used = [index for index in range(len(names)) if names[index] or index >= axes[0]]  # less an unnamed index
     for index in used[:200]:
         cells = (row.cells[index] for row in body if index < len(row.cells) and not is_missing(row.cells[index]))

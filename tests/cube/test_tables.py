@@ -147,6 +147,11 @@ def test_spectra_in_rows_under_any_label(label):
     assert (cube.meta.wavelength_nm.tolist(), cube.read()[:, 0].tolist()) == ([620, 630, 640], [[1, 2, 3], [4, 5, 6]])
 
 
+def test_wavelengths_in_the_last_column():
+    cube = cube_of("a,b,c,d,Wavelength (nm)\n500,2,3,4,620\n510,6,7,8,630\n")
+    assert (cube.meta.wavelength_nm.tolist(), cube.read()[:, 0, 0].tolist()) == ([620, 630], [500, 2, 3, 4])
+
+
 def test_a_micro_sign_from_windows():
     Path("t.csv").write_bytes("Wavelength (µm),a\n0.62,1\n".encode("cp1252"))
     assert open_cube("t.csv").meta.wavelength_nm.tolist() == [620]
