@@ -101,9 +101,9 @@ def fit_joint(
     problem = Problem(model, tissue, data.T, errors, thickness_mm, thickness_error)
     spectra = np.full((3, len(tissue.properties), data.shape[1]), np.nan)
     parameters = np.full((3, len(tissue.parameters)), np.nan)
-    usable, needed = np.count_nonzero(data > 0), len(problem.free) + SPARE_VALUES
+    usable, needed = np.count_nonzero(problem.clear), len(problem.free) + SPARE_VALUES
     if usable < needed:
-        reason = f"only {usable} values are above zero, and this fit needs {needed}; measure more wavelengths"
+        reason = f"only {usable} values stand above the noise, and this fit needs {needed}"
         return Fit(spectra, parameters, np.full_like(data, np.nan), problems=[reason])
     found = problem.solve(np.broadcast_to(np.asarray(assumed.gain_error, np.float64), len(data)))
     problems = _unexplained(tissue, found, assumed)

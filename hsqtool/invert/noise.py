@@ -19,7 +19,7 @@ def noise_variance(residuals: Array, signal: Array, known: Array, freedom: float
     """
     step = -(-len(residuals) // 600) | 1
     squares, floor = residuals[::step] ** 2 / freedom, known[::step]
-    knees = np.quantile(signal, [0.02, 0.1, 0.25, 0.5, 0.75, 0.95])[:, None] / signal
+    knees = np.geomspace(max(signal.min(), 1e-5 * signal.max()), signal.max(), 8)[:, None] / signal
     shapes = np.vstack([np.ones_like(signal), 1 + knees, 1 + knees**2])
 
     def scores(sizes: Array, chosen: Array) -> Array:
@@ -31,6 +31,12 @@ def noise_variance(residuals: Array, signal: Array, known: Array, freedom: float
     fine[1:] += CONVINCING
     shape, size = np.unravel_index(fine.argmin(), fine.shape)
     return known + sizes[shape, size] ** 2 * shapes[shape]
+
+
+def above_floor(data: Array) -> NDArray[np.bool_]:
+    """Tell which ``(band, fibre)`` values stand clear of the noise that a fibre's negative values show."""
+    squares = np.ma.masked_where(~(data < 0), data**2)
+    return data > 4 * np.sqrt(np.ma.median(squares, axis=0).filled(0) / 0.455)  # the median of a chi-square
 
 
 def inliers(standardised: Array) -> NDArray[np.bool_]:

@@ -24,6 +24,9 @@ _STARTS = ((1, 1, 1), (0.4, 2, 0.6), (2, 0.5, 1.8), (0.3, 0.4, 1.5), (2.2, 2.2, 
 _SEARCH_BANDS, _SEARCH_ERROR = 14, 0.05
 _GAIN_ERRORS = 0.005 * 2 ** (np.arange(12) / 2)
 _LEAST_GAIN_ERROR = 1e-4
+_CHECKED_DEVIATION = 0.05
+_AS_GOOD = 6.0
+"""A second fit is not ruled out if its sum of squares is within this of the best."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,7 @@ class Problem:
         self.model, self.tissue, self.standard_error = model, tissue, standard_error
         self.valid, self.order = np.isfinite(data), np.argsort(tissue.wavelength_nm)
         self.data, self.fibres = np.where(self.valid, data, 0), data.shape[1]
+        self.clear = noise.above_floor(self.data)
         parameters = dict(tissue.parameters)
         if thickness_mm is not None and (thickness := parameters.get("thickness_mm")):
             known = {} if thickness_error else {"low": thickness_mm, "high": thickness_mm}
@@ -119,12 +123,16 @@ class Problem:
             lambda: np.vstack([slopes.reshape(residuals.size, -1), np.diag(1 / self.spread)]),
         )
 
+    def _alike(self, first: Array, second: Array) -> bool:
+        """Tell whether two points have the same scattering, thickness and gain, to 10%."""
+        return bool(np.abs(first - second)[: len(self.free)][self.log].max(initial=0) < 0.1)
+
     def _search(self) -> list[Array]:
         """Fit a few bands from several starts, until two agree. Return the best point, and any close rival."""
-        lit = self.order[(self.data[self.order] > 0).any(axis=1)]
+        lit = self.order[self.clear[self.order].any(axis=1)]
         count = max(_SEARCH_BANDS, 4 * _SEARCH_BANDS // self.fibres)
         bands = lit[np.unique(np.linspace(0, len(lit) - 1, count).round().astype(int))].tolist()
-        seen = self.data[bands] > 0
+        seen = self.clear[bands]
         target = np.log(np.where(seen, self.data[bands], 1))
 
         def function(point: Array) -> tuple[Array, Callable[[], Array]]:
@@ -143,7 +151,7 @@ class Problem:
                 start[self.names.index("gain")] += np.median((target - self._predict(start, bands)[0])[seen])
             found.append(least_squares(function, start, low=self.low, high=self.high, tolerance=0.02))
             (best, cost), *others = sorted(found, key=lambda result: result[1])
-            alike = [np.abs(point - best)[: len(self.free)][self.log].max(initial=0) < 0.1 for point, _ in others]
+            alike = [self._alike(point, best) for point, _ in others]
             # A known thickness and gain leave one valley; otherwise every start is tried.
             if any(alike) and cost < 2 * seen.sum() and self.known_thickness and "gain" not in self.names:
                 break
@@ -168,16 +176,20 @@ class Problem:
         scores[1:] += noise.CONVINCING
         self.spread = spreads[scores.argmin()]
 
-    def _refine(self, point: Array, weights: Array) -> tuple[Array, float]:
-        """Fit the values themselves, as faint ones may be negative, with errors relative to the present model."""
-        scale = weights / np.exp(self._predict(point)[0])
+    def _refine(
+        self, start: Array, weights: Array, best: Array, tolerance: float = 0.005, held: Any = slice(0)
+    ) -> tuple[Array, float]:
+        """Fit the values themselves, as faint ones may be negative, with errors relative to the `best` point's."""
+        low, high = self.low.copy(), self.high.copy()
+        low[held] = high[held] = start[held]
+        scale = weights / np.exp(self._predict(best)[0])
 
         def function(trial: Array) -> tuple[Array, Callable[[], Array]]:
             logarithm, slopes = self._predict(trial)
             expected = np.exp(logarithm)
             return self._with_priors(trial, (expected - self.data) * scale, slopes * (expected * scale)[..., None])
 
-        return least_squares(function, point, low=self.low, high=self.high, tolerance=0.005)
+        return least_squares(function, start, low=low, high=high, tolerance=tolerance)
 
     def _weigh(self, point: Array) -> tuple[Array, Array]:
         """Return each value's weight, which is zero for a spike, and the relative variance of its noise."""
@@ -197,25 +209,52 @@ class Problem:
         repeats = noise.values_per_sample((kept * residuals / np.sqrt(variance))[self.order])
         return kept / np.sqrt(variance * repeats), variance
 
-    def solve(self, gain_error: Array) -> Solution:
-        """Search, then learn the errors from the residuals and refit, in turn."""
-        point, *rivals = self._search()
+    def _settle(self, point: Array, gain_error: Array) -> tuple[Array, Array, Array]:
+        """Learn the errors from the residuals and refit, in turn. Return the point, weights and variances."""
         for turn in range(3):
             weights, variance = self._weigh(point)
             if turn:  # the gains are loose at first, so that their errors do not pass for noise
                 self._choose_gain_error(point, weights, gain_error)
-            point, cost = self._refine(point, weights)
-        rival_step = np.zeros(len(self.values))
-        for rival in rivals:
-            other, other_cost = self._refine(self._refine(rival, weights)[0], weights)
-            if other_cost < cost - noise.CONVINCING:
-                point, cost = other, other_cost
-                weights, variance = self._weigh(point)
-            elif other_cost < cost + noise.CONVINCING:
-                rival_step = self._values(other) - self._values(point)
-        return self._solution(point, weights, variance, gain_error, rival_step)
+            point = self._refine(point, weights, point)[0]
+        return point, weights, variance
 
-    def _solution(self, point: Array, weights: Array, variance: Array, gain_error: Array, rival: Array) -> Solution:
+    def _rival(self, point: Array, weights: Array, starts: list[Array]) -> tuple[Array, float]:
+        """Return the best fit in another valley that these starts reach, and how much worse it is."""
+        cost = self._refine(point, weights, point)[1]
+        fits = [self._refine(start, weights, point, tolerance=0.2) for start in starts]
+        others = [(other, own - cost) for other, own in fits if not self._alike(other, point)]
+        return min(others, key=lambda fit: fit[1], default=(point, np.inf))
+
+    def _far_fits(self, point: Array, weights: Array, deviation: Array) -> list[Array]:
+        """Return fits that are as good although the curvature rules them out, as on a plateau beside a slope."""
+        cost, found = self._refine(point, weights, point)[1], []
+        for index in np.flatnonzero(self.log & (deviation[: len(self.free)] > _CHECKED_DEVIATION)):
+            for sign in (-1, 1):
+                start = point.copy()
+                start[index] += sign * max(4 * deviation[index], np.log(2))
+                if self.low[index] <= start[index] <= self.high[index]:
+                    other, own = self._refine(start, weights, point, tolerance=0.2, held=index)
+                    if own < cost + _AS_GOOD:
+                        found.append(other)
+        return found
+
+    def solve(self, gain_error: Array) -> Solution:
+        """Search, settle on the best fit, and look for another that is as good."""
+        point, *starts = self._search()
+        point, weights, variance = self._settle(point, gain_error)
+        # Near fibres see a peak as the top layer's scattering rises, and there can be a fit on each side of it.
+        if (top := np.array([name == "musp1_500nm_per_mm" for name in self.names])).any():
+            starts += [point + np.append(sign * top, [0, 0] * self.fibres) for sign in (-0.9, 0.9)]
+        rival, worse_by = self._rival(point, weights, starts)
+        if worse_by < 0:
+            starts = [point]
+            point, weights, variance = self._settle(rival, gain_error)
+            rival, worse_by = self._rival(point, weights, starts)
+        return self._solution(point, weights, variance, gain_error, [rival] if worse_by < _AS_GOOD else [])
+
+    def _solution(
+        self, point: Array, weights: Array, variance: Array, gain_error: Array, rivals: list[Array]
+    ) -> Solution:
         values, count = self._values(point), len(self.free)
         gradient, curvature = self._linearised(point, weights)
         scaling = np.outer(self.spread, self.spread)
@@ -224,9 +263,11 @@ class Problem:
         deviation = np.sqrt(np.abs(inverse.diagonal()))
         pulls = np.zeros(len(values))
         pulls[self.free] = (((point <= self.low) | (point >= self.high)) * np.abs(gradient) * deviation)[:count]
-        stretch = np.where(self.log, values[self.free], 1)
-        covariance = np.outer(rival, rival) / 4  # the intervals then reach a second fit that is as good
-        covariance[np.ix_(self.free, self.free)] += inverse[:count, :count] * np.outer(stretch, stretch)
+        # The intervals are widened to reach every other fit that is as good.
+        steps = np.reshape([*rivals, *self._far_fits(point, weights, deviation)], (-1, len(point))) - point
+        inverse += steps.T @ steps / 1.96**2
+        stretch, covariance = np.where(self.log, values[self.free], 1), np.zeros((len(values), len(values)))
+        covariance[np.ix_(self.free, self.free)] = inverse[:count, :count] * np.outer(stretch, stretch)
         plain = np.append(point[:count], [0, 0] * self.fibres)
         excused = point.copy()
         excused[self.gains] = np.clip(point[self.gains], -2 * gain_error, 2 * gain_error)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hsqtool.invert import two_stage
@@ -31,6 +31,7 @@ def test_the_solver_agrees_with_scipy(seed):
     assert cost == pytest.approx(2 * scipy.optimize.lsq_linear(matrix, target, (-0.1, 0.2), "bvls").cost, rel=1e-4)
 
 
+@example((0.5, 0.75, 0.3125, 1.0, 3.0, 0.5))  # has a second valley
 @given(st.tuples(*(st.floats(*ends) for ends in ((0.2, 1), (0.3, 3), (0.3, 3), (0, 1), (0.5, 3.5), (0.1, 0.8)))))
 def test_clean_spectra_are_recovered(model, nm, numbers):
     mua1, musp1, haemoglobin, saturation, musp2, thickness = numbers
