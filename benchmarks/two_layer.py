@@ -249,7 +249,7 @@ def phantoms(folder):
         Path("probe.toml").write_text(probes[probe])
         save("r.csv", data["reflectance"].T[[reference]], nm)
         save("known.csv", [mua[reference], musp[reference]], nm, name=["mua_per_mm", "musp_per_mm"])
-        hsqtool("calibrate-probe", "phantoms.csv", "--probe", "probe.toml", "--photons", 1e8, "-o", "k.h5")
+        hsqtool("calibrate-probe", "phantoms.csv", "--probe", "probe.toml", "--photons", 5e7, "-o", "k.h5")
         for label, options in fits.items():
             outputs = ("--save-parameters", "fit.h5", "-o", "out.h5")
             hsqtool("invert-layers", "all.csv", "--layers", 1, "--calibration", "k.h5", *options, *outputs)

@@ -41,7 +41,7 @@ def command(
     setup = read_setup(probe) if probe else Setup()
     phantoms = read_phantoms(source, setup, open_cube(standard, rewindable=True) if standard else None)
     job.check()
-    calibration, figures = calibrate_probe(_probe.load_model(job, setup), phantoms)
+    calibration, figures = calibrate_probe(_probe.load_model(job, setup), phantoms, photons=int(photons or 0))
     job.figures |= figures
     job.write(calibration.cube)
     note(f"gain error by fibre: {', '.join(f'{error:.1%}' for error in calibration.gain_error)}")

@@ -111,6 +111,8 @@ def command(
     setup = read_setup(probe) if probe else factors.setup if factors else Setup()
     if factors and factors.setup != setup:
         raise DataError(f"{calibration}: was made for another probe than {probe}; leave out --probe to use its own")
+    if factors and not photons:
+        job.options["photons"] = factors.photons
     measurements = read_measurements(job.open(source), setup, open_cube(standard) if standard else None)
     if factors:
         measurements = factors.apply(measurements)

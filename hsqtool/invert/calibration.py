@@ -38,7 +38,7 @@ class Calibration:
         remedy = "'hsqtool calibrate-probe' makes one"
         check_quantity(cube, QUANTITY, remedy=remedy)
         labels = cube.meta.row_label
-        numeric = ("separation_mm", "gain_error", *_PROBE_LABELS, *_SETUP_LABELS)
+        numeric = ("separation_mm", "gain_error", "photons", *_PROBE_LABELS, *_SETUP_LABELS)
         if not all(key in labels and labels[key].dtype.kind == "f" for key in numeric) or "applies_to" not in labels:
             raise DataError(f"{cube.name}: is not a probe's calibration; {remedy}")
         probe = {key: labels[key][0] for key in _PROBE_LABELS} | {"separations_mm": labels["separation_mm"].tolist()}
@@ -51,6 +51,12 @@ class Calibration:
     def gain_error(self) -> Array:
         """For each fibre."""
         return self.cube.meta.row_label["gain_error"]
+
+    @property
+    def photons(self) -> int | None:
+        """Those of the forward model that it was made with, if they were not the default."""
+        photons = self.cube.meta.row_label["photons"][0]
+        return int(photons) if 0 < photons < np.inf else None
 
     def apply(self, measurements: Measurements) -> Measurements:
         """Return collected fractions."""
@@ -75,7 +81,7 @@ def check_collected(measurements: Measurements, setup: Setup) -> None:
 
 
 def calibrate(
-    setup: Setup, phantoms: Measurements, signal: Array, expected: Array, names: list[str]
+    setup: Setup, phantoms: Measurements, signal: Array, expected: Array, names: list[str], photons: int | None
 ) -> tuple[Calibration, dict[str, Any]]:
     """Fit a line through the origin for each fibre and wavelength. Return it, and figures for a report.
 
@@ -85,6 +91,8 @@ def calibrate(
         One of them, for its wavelengths and quantity.
     signal, expected : (phantom, fibre, band)
         ``I / I0`` and the collected fraction; NaN where either is unknown.
+    photons
+        As given to `store.forward_model`, so that the same model can be found again.
     """
     valid = np.isfinite(signal * expected)
     measured, modelled = (np.where(valid, part, 0).sum(axis=0) for part in (signal, expected))
@@ -110,6 +118,7 @@ def calibrate(
         note(problem)
     constants = {key: getattr(setup.probe, key) for key in _PROBE_LABELS}
     constants |= {key: getattr(setup, key) for key in _SETUP_LABELS} | {"applies_to": phantoms.quantity or RELATIVE}
+    constants["photons"] = float(photons or 0)
     labels: dict[str, Any] = {"name": [f"fibre_{number + 1}" for number in range(setup.fibres)]}
     labels |= {"separation_mm": setup.probe.separations_mm, "gain_error": gain_error}
     labels |= {key: np.full(setup.fibres, value) for key, value in constants.items()}

@@ -46,7 +46,7 @@ def inliers(standardised: Array) -> NDArray[np.bool_]:
 
 def values_per_sample(standardised: Array) -> float:
     """Return how many neighbours along a spectrum count as one, from ``(band, fibre)`` residuals, zero if absent."""
-    count, power, shared = max(np.count_nonzero(standardised), 1), np.sum(standardised**2), 0.0
+    count, power, shared = int(np.count_nonzero(standardised)) or 1, float(np.sum(standardised**2)), 0.0
     for lag in range(1, len(standardised) // 2):
         product = np.sum(standardised[lag:] * standardised[:-lag])
         if product <= (3 * power / np.sqrt(count) if lag == 1 else 0):

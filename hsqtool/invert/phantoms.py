@@ -82,7 +82,9 @@ def _properties(table: Manifest, index: int, setup: Setup, wavelength_nm: Array)
     return np.column_stack([optics.mua_per_mm, optics.mus_per_mm * (1 - optics.g)])
 
 
-def calibrate_probe(model: ForwardModel, phantoms: list[Phantom]) -> tuple[Calibration, dict[str, Any]]:
+def calibrate_probe(
+    model: ForwardModel, phantoms: list[Phantom], *, photons: int | None = None
+) -> tuple[Calibration, dict[str, Any]]:
     """Return the calibration that these phantoms give, and figures for a report."""
     expected = np.array([model.reflectance(np.tile(each.properties, 2), ANY_THICKNESS_MM).T for each in phantoms])
     for phantom, outside in zip(phantoms, np.isnan(expected[:, 0]), strict=True):
@@ -95,4 +97,4 @@ def calibrate_probe(model: ForwardModel, phantoms: list[Phantom]) -> tuple[Calib
         if outside.any():
             note(f"{problem}, where it is not used")
     signal = np.array([each.measured.values[0] for each in phantoms])
-    return calibrate(model.setup, phantoms[0].measured, signal, expected, [each.name for each in phantoms])
+    return calibrate(model.setup, phantoms[0].measured, signal, expected, [each.name for each in phantoms], photons)

@@ -11,6 +11,8 @@ from support import load_h5, refused, shell
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
+from hsqtool.cube.reader import open_cube
+from hsqtool.invert.calibration import Calibration
 from hsqtool.invert.measurements import read_measurements
 from hsqtool.invert.phantoms import calibrate_probe, read_phantoms
 from hsqtool.invert.setup import Setup, read_setup
@@ -96,7 +98,8 @@ def rig(model, nm, rng):
 @pytest.mark.parametrize("calibration", ["k.h5", "k.csv"])
 def test_a_calibrated_probe(rig, nm, clean, mucosa, calibration):
     k, response = rig
-    shell(f"hsqtool calibrate-probe phantoms.csv -o {calibration}")
+    shell(f"hsqtool calibrate-probe phantoms.csv --photons 1e7 -o {calibration}")
+    assert Calibration.from_cube(open_cube(calibration)).photons == 10**7
     assert (load_h5("k.h5")[:, 0] if calibration == "k.h5" else load("k.csv")) == pytest.approx(k, rel=0.01)
     save("tissue.csv", nm, clean * response)
     options = f"--standard standard.csv --calibration {calibration}"
