@@ -51,6 +51,8 @@ def joint(job: Job, measurements: Measurements, setup: Setup, calibration: Calib
     if given["save_parameters"]:
         job.write(results.parameters_cube(measurements, tissue, fits), given["save_parameters"])
     _summarise(measurements, tissue, fits)
+    if tissue.layers == 2 and not assumed.fit_thickness:
+        _note_other_thicknesses(tissue, fits, thicknesses, assumed.thickness_error)
 
 
 def _bounds(given: dict[str, Any]) -> dict[str, tuple[float | None, float | None]]:
@@ -109,7 +111,7 @@ def _assumptions(given: dict[str, Any], calibration: Calibration | None) -> Assu
 def _summarise(measurements: Measurements, tissue: Tissue, fits: list[Fit]) -> None:
     if len(fits) == 1:
         for name, (value, low, high) in zip(tissue.parameters, fits[0].parameters.T, strict=True):
-            if low < high:
+            if high - low > 1e-3 * abs(value):
                 note(f"{name} {value:.4g} (95%: {low:.4g} to {high:.4g})")
         note(f"residuals: {fits[0].noise:.1%} noise, {fits[0].misfit:.1%} systematic")
     if spikes := sum(fit.spikes for fit in fits):
@@ -120,6 +122,13 @@ def _summarise(measurements: Measurements, tissue: Tissue, fits: list[Fit]) -> N
             note(f"{name}: {problem}" if len(fits) > 1 else problem)
     if len(troubled) > _PROBLEMS_SHOWN:
         note(f"{len(troubled) - _PROBLEMS_SHOWN:,} more measurements have NaN; --save-parameters gives the reasons")
+
+
+def _note_other_thicknesses(tissue: Tissue, fits: list[Fit], stated: list[float], error: float) -> None:
+    column = list(tissue.parameters).index("thickness_mm")
+    change = np.abs(np.log([fit.parameters[0, column] / mm for fit, mm in zip(fits, stated, strict=True)]))
+    if count := np.count_nonzero(change > 3 * error + 0.002):
+        note(f"the data contradict the stated thickness in {count} of {len(fits)} measurements, so it was fitted")
 
 
 def two_stage(job: Job, measurements: Measurements, setup: Setup) -> None:

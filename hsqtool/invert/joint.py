@@ -27,7 +27,7 @@ class Assumptions:
     gain_error
         Of each fibre's calibration. It is raised if the residuals show more.
     thickness_error
-        Of the stated thickness.
+        Of the stated thickness. It too is raised if the data contradict that.
     fit_thickness
         Take a stated thickness as no more than a starting point.
     max_uncertainty

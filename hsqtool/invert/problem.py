@@ -2,7 +2,7 @@
 
 Beside the tissue's free parameters, each fibre has two unknowns with normal priors: an error in its gain, and a
 multiple of the forward model's standard error. So these errors move the fit as far as they should, and are in its
-covariance. A thickness that is stated with an error is treated alike.
+covariance. A stated thickness is treated alike.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _STARTS = ((1, 1, 1), (0.4, 2, 0.6), (2, 0.5, 1.8), (0.3, 0.4, 1.5), (2.2, 2.2, 
 """Factors on the usual top scattering, bottom scattering and, if it is unknown, thickness."""
 _SEARCH_BANDS, _SEARCH_ERROR = 14, 0.05
 _GAIN_ERRORS = 0.005 * 2 ** (np.arange(12) / 2)
-_LEAST_GAIN_ERROR = 1e-4
+_LEAST_ERROR, _WRONG_THICKNESS = 1e-4, 0.2
 _CHECKED_DEVIATION = 0.05
 _AS_GOOD = 6.0
 """A second fit is not ruled out if its sum of squares is within this of the best."""
@@ -73,8 +73,7 @@ class Problem:
         self.clear = noise.above_floor(self.data)
         parameters = dict(tissue.parameters)
         if thickness_mm is not None and (thickness := parameters.get("thickness_mm")):
-            known = {} if thickness_error else {"low": thickness_mm, "high": thickness_mm}
-            parameters["thickness_mm"] = thickness.replace(start=thickness_mm, **known)
+            parameters["thickness_mm"] = thickness.replace(start=thickness_mm)
         self.values = np.array([np.clip(each.start, each.low, each.high) for each in parameters.values()], np.float64)
         free = {name: each for name, each in parameters.items() if each.low < each.high}
         self.names, self.free = list(free), [list(parameters).index(name) for name in free]
@@ -87,8 +86,9 @@ class Problem:
         self.spread = np.where(np.isfinite(self.low), 3 * (self.high - self.low), 1)
         self.spread[self.gains] = _SEARCH_ERROR
         self.known_thickness = np.isfinite(thickness_error)
-        if "thickness_mm" in free and self.known_thickness:
-            self.spread[self.names.index("thickness_mm")] = thickness_error
+        self.thickness = [self.names.index("thickness_mm")] if "thickness_mm" in free and self.known_thickness else []
+        self.thickness_errors = np.maximum(thickness_error, [_LEAST_ERROR, _WRONG_THICKNESS])
+        self.spread[self.thickness] = self.thickness_errors[1]
         self.model_error = np.zeros_like(self.data)
         self._last: tuple[bytes, tuple[Array, Array]] | None = None
 
@@ -164,16 +164,18 @@ class Problem:
         jacobian = (slopes * weights[..., None]).reshape(weights.size, -1)
         return jacobian.T @ (weights * (1 - self.data / np.exp(logarithm))).ravel(), jacobian.T @ jacobian
 
-    def _choose_gain_error(self, point: Array, weights: Array, stated: Array) -> None:
-        """Keep the stated gain error, unless the marginal likelihood clearly favours a larger one."""
+    def _choose_errors(self, point: Array, weights: Array, stated: Array) -> None:
+        """Keep the stated errors of gain and thickness, unless the marginal likelihood clearly favours larger ones."""
         gradient, curvature = self._linearised(point, weights)
-        spreads = np.tile(self.spread, (1 + len(_GAIN_ERRORS), 1))
-        spreads[:, self.gains] = np.maximum(stated, np.append(_LEAST_GAIN_ERROR, _GAIN_ERRORS)[:, None])
+        thickness, gain = np.indices((1 + len(self.thickness), 1 + len(_GAIN_ERRORS))).reshape(2, -1)
+        spreads = np.tile(self.spread, (len(gain), 1))
+        spreads[:, self.gains] = np.maximum(stated, np.append(_LEAST_ERROR, _GAIN_ERRORS)[gain, None])
+        spreads[:, self.thickness] = self.thickness_errors[thickness, None]
         gradient = (gradient - curvature @ (point - self.centre)) * spreads
         curvatures = curvature * spreads[:, None] * spreads[..., None] + np.eye(len(point))
         gains = np.sum(gradient * np.linalg.solve(curvatures, gradient[..., None])[..., 0], axis=1)
         scores = np.linalg.slogdet(curvatures)[1] - gains
-        scores[1:] += noise.CONVINCING
+        scores += noise.CONVINCING * (gain > 0) + noise.CONVINCING / 2 * thickness
         self.spread = spreads[scores.argmin()]
 
     def _refine(
@@ -213,8 +215,8 @@ class Problem:
         """Learn the errors from the residuals and refit, in turn. Return the point, weights and variances."""
         for turn in range(3):
             weights, variance = self._weigh(point)
-            if turn:  # the gains are loose at first, so that their errors do not pass for noise
-                self._choose_gain_error(point, weights, gain_error)
+            if turn:  # gains and thickness are loose at first, so that their errors do not pass for noise
+                self._choose_errors(point, weights, gain_error)
             point = self._refine(point, weights, point)[0]
         return point, weights, variance
 

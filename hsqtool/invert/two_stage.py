@@ -20,6 +20,8 @@ from hsqtool.optics.materials import Array, haemoglobin_mua
 MUA_PER_MM = {"first": (0.01, 2.5), "second": (0.001, 0.5)}
 MUSP_PER_MM = (0.1, 5.0)
 GRID, HIDDEN = 12, 7
+TABLE_NOISE = 0.01
+"""The paper's grids have Monte Carlo noise. Without any, the networks learn to magnify that of the data."""
 SWITCH_PER_MM = 0.4
 SATURATION = (0.7, 1.0)
 STAGES = ("1nn", "2nn", "fit")
@@ -127,7 +129,9 @@ def _trained(model: ForwardModel, thickness_mm: float, seed: int) -> ModelFile:
         for name, mua in MUA_PER_MM.items():
             axes = [np.linspace(*ends, GRID) for ends in (mua, MUSP_PER_MM) * 2]
             grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 4)
-            network = train(model.reflectance(grid, thickness_mm), grid, seed=seed)
+            reflectance = model.reflectance(grid, thickness_mm)
+            scatter = np.random.default_rng(seed).lognormal(0, TABLE_NOISE, reflectance.shape)
+            network = train(reflectance * scatter, grid, seed=seed)
             arrays |= {f"{name}/{key}": value for key, value in vars(network).items()}
     return ModelFile("two-stage", arrays)
 

@@ -72,7 +72,9 @@ def test_a_batch_goes_on_past_a_bad_measurement(model, nm, mucosa, clean, rng):
     assert spectra[[0, 2], :4] == pytest.approx(np.array([mucosa] * 2), rel=0.06) and np.isnan(spectra[1]).all()
     with open("fit.csv") as file:
         thick, bad, thin = csv.DictReader(file)
-    assert float(thin["thickness_mm"]) == 0.15 and float(thick["saturation"]) == pytest.approx(0.4, abs=0.03)
+    assert float(thin["thickness_mm"]) == pytest.approx(0.15, rel=1e-3) and float(thick["saturation"]) == pytest.approx(
+        0.4, abs=0.03
+    )
     assert bad["problems"] and f"bad: {bad['problems']}" in done.stderr
     assert load_h5("left.h5").shape == (17, 1, 26) and load_h5("left.h5")[:6].std() == pytest.approx(0.01, rel=0.2)
 
@@ -187,4 +189,4 @@ def test_the_two_stage_method(model, nm, mucosa):
     one, two, fitted = (load(f"{stage}.csv") for stage in (1, 2, 3))
     assert np.array_equal((one == two).all(axis=0), one[2] >= 0.4)
     errors = [np.abs(spectra / truth - 1).mean() for spectra in (one, two, fitted)]
-    assert errors[0] > errors[1] and errors[2] < 0.3
+    assert errors[0] > errors[1] and errors[2] < 0.35

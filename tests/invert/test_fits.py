@@ -52,6 +52,13 @@ def test_intervals_cover_the_truth(fit, clean, mucosa, rng, gain, stretch, state
     assert np.abs(value / mucosa - 1).mean() < (0.05 if gain else 0.025)
 
 
+def test_a_wrong_thickness_gives_way_to_the_data(fit, clean, mucosa, rng):
+    found, values = fit(clean * rng.normal(1, 0.01, clean.shape), 0.35)
+    assert values["thickness_mm"] == pytest.approx(0.3, rel=0.03) and found.spectra[0] == pytest.approx(
+        mucosa, rel=0.06
+    )
+
+
 def test_thickness_and_gain_are_fitted(fit, clean, rng):
     _, values = fit(4000 * clean * rng.normal(1, 0.005, clean.shape), None, fit_gain=True)
     assert [values[key] for key in ("thickness_mm", "gain", "saturation")] == pytest.approx([0.3, 4000, 0.4], rel=0.04)
