@@ -155,14 +155,21 @@ def _series_figure(job: Job, look: "Look") -> "Figure":
     members = series.open_members(job, more={"under": over} if over and not fixed else {})
     job.check()
     check_same_scale([member.cube for member in members])
+    if not (spectra := all(member.cube.shape[1] == 1 for member in members)):
+        members = [_with_bands(job, replace(each, files={**each.files, **fixed}), alone=True) for each in members]
     for member in members[1:]:
-        check_same_bands(members[0].cube, member.cube)
-    if all(member.cube.shape[1] == 1 for member in members):
+        check_same_bands(first := members[0].cube, member.cube)
+        names, own = first.meta.band_name, member.cube.meta.band_name
+        if names is not None and own is not None and list(own) != list(names):
+            raise DataError(
+                f"{member.cube.name}: has {', '.join(own)} where {first.name} has {', '.join(names)};"
+                " choose a band by name with --band"
+            )
+    if spectra:
         return _cube_figure(job, Member(stacked(members)), look)
     if len(members) > MAX_PANELS or len(job.options["band"] or ()) > 1 or job.options["kind"] not in ("auto", "map"):
         raise DataError(f"{job.options['manifest']}: a montage is a map of one band of up to {MAX_PANELS} images")
     _only_for(job, "spectra", "compare")
-    members = [_with_bands(job, replace(member, files={**member.files, **fixed}), alone=True) for member in members]
     return montage_figure([_view(job, member, side=job.options["dpi"] * 3) for member in members], members, look)
 
 

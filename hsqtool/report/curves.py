@@ -156,7 +156,9 @@ def _draw_compared(
             marker="",
             lw=1,
         )
-    panel.plot([], [], "--", color="0.15", lw=1, label=Path(compare.name).name)
+    path = Path(compare.name)
+    taken = path.name in panel.get_legend_handles_labels()[1]  # as by a result that is called after its truth
+    panel.plot([], [], "--", color="0.15", lw=1, label=str(Path(*path.absolute().parts[-2:])) if taken else path.name)
 
 
 def draw_unmixed(panel: Axes, cube: Cube, compare: Cube | None = None, colours: Sequence[Any] | None = None) -> None:

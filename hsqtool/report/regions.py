@@ -69,8 +69,11 @@ def _read(spec: str, like: Cube) -> list[tuple[str, Patch]]:
 
 
 def _labels(path: str, like: Cube) -> dict[int, tuple[str, Patch]]:
-    cube = open_cube(path)
-    check_same_pixels(like, cube)
+    """Read a label image. Like a mask it may be drawn before binning; a bin is then in a region if all of it is."""
+    cube, (rows, columns, _), binning = open_cube(path), like.shape, like.meta.binning or 1
+    step = 1 if cube.shape[:2] == (rows, columns) or binning % 1 else int(binning)
+    if step == 1 or (cube.shape[0] // step, cube.shape[1] // step) != (rows, columns):
+        check_same_pixels(like, cube)
     planes, values = [], set[float]()
     for block in cube.blocks():
         block = np.nan_to_num(block)
@@ -82,8 +85,12 @@ def _labels(path: str, like: Cube) -> dict[int, tuple[str, Patch]]:
                 " regions; make one with 'hsqtool mask'"
             )
         planes.append(plane if plane.dtype.kind != "f" else plane.astype(np.int32))
-    patches = shapes.labelled(np.concatenate(planes))
-    binary = list(patches) in ([1], [255], [65535])
+    bins = np.concatenate(planes)[: rows * step, : columns * step].reshape(rows, step, columns, step)
+    corner = bins[:, :1, :, :1]
+    patches = shapes.labelled(corner[:, 0, :, 0] * (bins == corner).all((1, 3)))
+    if lost := values - {0, *patches}:
+        note(f"{path}: region {min(lost):g} fills no whole pixel of {like.name}, and is left out")
+    binary = values - {0} in ({1}, {255}, {65535})
     return {value: (Path(path).stem if binary else f"label_{value}", patch) for value, patch in patches.items()}
 
 

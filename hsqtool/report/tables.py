@@ -115,19 +115,21 @@ def regions_figure(rows: Sequence[Row], look: Look) -> Figure:
     """Draw a bar for each region and cube, and a panel for each band."""
     bands = _bands(rows)
     figure, panels = grid(len(bands), size=(min(3 + 0.2 * len(next(iter(bands.values()))), 9), 3.4))
+    keys = distinct([_identity(row, DOSE) for row in rows], ["region"])
+    regions = list(dict.fromkeys(row["region"] * bool(keys) for row in rows))
+    colours = dict(zip(regions, palette(len(regions)), strict=True))
     for (title, own), panel in zip(bands.items(), panels, strict=True):
         labels = [_identity(row, DOSE) for row in own]
-        keys = distinct(labels, ["region"])
         places = legend_entries(labels, keys or ["region"])[0]
         order = list(dict.fromkeys(places))
         groups = _by(
             [row | {"x": order.index(p)} for row, p in zip(own, places, strict=True)],
             [row["region"] * bool(keys) for row in own],
         )
-        for index, ((name, bars), colour) in enumerate(zip(groups.items(), palette(len(groups)), strict=True)):
+        for index, (name, bars) in enumerate(groups.items()):
             (x, mean, sd), width = _columns(bars, "x", "mean", "sd"), 0.75 / len(groups)
             x += (index + 0.5) * width - 0.375
-            panel.bar(x, mean, width, yerr=sd, color=colour, label=name, error_kw={"lw": 0.8, "capsize": 2})
+            panel.bar(x, mean, width, yerr=sd, color=colours[name], label=name, error_kw={"lw": 0.8, "capsize": 2})
             for place in x[np.isnan(mean)]:
                 panel.text(place, 0.02, "invalid", rotation=90, ha="center", transform=panel.get_xaxis_transform())
         name_ticks(panel, order)

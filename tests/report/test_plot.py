@@ -163,3 +163,30 @@ def test_formats_and_pipes(hsq):
         assert Path(f"a.{suffix}").read_bytes() == Path(f"b.{suffix}").read_bytes()
         assert Path(f"a.{suffix}").read_bytes().startswith(start)
     assert ".png" in refused("hsqtool plot map.h5 -o map.jpg", 2)
+
+
+def test_a_montage_needs_only_the_drawn_band_in_common(plot, hsq):
+    save("truth.h5", np.ones((8, 8)), **MAP)
+    save("map.h5", np.ones((8, 8, 2)), **MAP | {"band_name": ["concentration_uM", "novelty"]})
+    save("other.h5", np.ones((8, 8, 2)), **MAP | {"band_name": ["novelty", "concentration_uM"]})
+    Path("two.csv").write_text("cube\ntruth.h5\nmap.h5\n")
+    Path("three.csv").write_text("cube\ntruth.h5\nmap.h5\nother.h5\n")
+    assert {"truth", "map", "concentration (µM)"} <= words(plot("--manifest two.csv"))
+    assert "other.h5: has novelty where" in hsq("plot --manifest three.csv -o x.png", 1).err
+    assert "other" in words(plot("--manifest three.csv --band concentration_uM"))
+
+
+def test_a_compared_file_of_the_same_name_has_its_own_key(plot):
+    Path("truth").mkdir()
+    for path in ("normal.csv", "truth/normal.csv"):
+        Path(path).write_text("wavelength_nm,mua1_per_mm,musp1_per_mm\n400,1,2\n500,1,2\n")
+    (key,) = plot("normal.csv --compare truth/normal.csv").legends
+    styles = {text.get_text(): line.get_linestyle() for text, line in zip(key.texts, key.get_lines(), strict=True)}
+    assert styles == {"normal.csv": "-", "truth/normal.csv": "--"}
+
+
+def test_a_region_has_one_colour_in_every_panel_of_bars(plot):
+    rows = ["a,skin,x,,1,0", "a,neck,x,,2,0", "b,skin,x,,3,0", "b,neck,x,,4,0", "c,neck,y,,5,0", "c,skin,y,,6,0"]
+    Path("bars.csv").write_text("\n".join(["name,region,band,units,mean,sd", *rows]))
+    colours = {bar.get_height(): bar.get_facecolor() for panel in plot("bars.csv").axes for bar in panel.patches}
+    assert colours[1] == colours[3] == colours[6] != colours[2] == colours[4] == colours[5]

@@ -11,6 +11,7 @@ from matplotlib.path import Path as Outline
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.numerics import shapes
+from hsqtool.prepare.geometry import binned
 from hsqtool.report.regions import read_regions
 
 SIZE = (20, 30)
@@ -82,3 +83,15 @@ def test_label_images(rng):
     for spec, message in (("x,y=a=b.tif", "2 names"), ("grey.tif", "not a label image"), ("body.tif:7", "no region 7")):
         with pytest.raises(DataError, match=message):
             images(spec)
+
+
+def test_a_label_image_drawn_before_binning(caplog):
+    labels = np.zeros((9, 12), "u1")
+    labels[:4, :5], labels[4:8, 5:], labels[0, 11] = 1, 2, 3
+    tifffile.imwrite("labels.tif", labels)
+    like = binned(Cube.from_array(np.zeros((9, 12, 1))), 4)
+    found = {name: shapes.union([patch], (2, 3)) for name, patch in read_regions(["a,b,c=labels.tif"], like).items()}
+    assert {name: np.argwhere(inside).tolist() for name, inside in found.items()} == {"a": [[0, 0]], "b": [[1, 2]]}
+    assert "region 3 fills no whole pixel" in caplog.text
+    with pytest.raises(DataError, match="bin them alike"):
+        read_regions(["labels.tif"], binned(Cube.from_array(np.zeros((9, 16, 1))), 4))
