@@ -1,12 +1,11 @@
 """Time calibrate, predict and correct-dualband through each interface, beside their peers.
 
-    python benchmarks/main_job.py DEMO_FOLDER [--size small|usual|full]
+    python benchmarks/main_job.py [small] [usual] [full]
 
-DEMO_FOLDER is examples/demo/out after `make demo`; its scene is tiled to the size. Times are the best
-of a few runs from a warm cache, with start-up except for the Python rows. `full` needs 15 GB of TMPDIR.
+A phantom from the virtual rig is tiled to each size. Times are the best of two runs from a warm cache
+(one for `full`, which needs 6 GB of TMPDIR), with start-up except for the Python rows.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -19,10 +18,11 @@ import numpy as np
 from hsqtool.cube.model import read_model
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
-from hsqtool.prepare.calibrate import reflectance
+from hsqtool.prepare.calibrate import fluorescence, reflectance
 from hsqtool.quantify.predict import Predictor
 
 SIZES = {"small": (240, 320), "usual": (1824, 2736), "full": (3648, 5472)}
+REFERENCES = {"dark": "reflectance_dark", "white": "reflectance_white", "flat": "fluorescence_flat"}
 SCRIPT = """
 import numpy as np, spectral.io.envi as envi
 raw, dark, white = (np.asarray(envi.open(name + ".hdr").load()) for name in ("lamp", "dark", "white"))
@@ -55,12 +55,23 @@ def in_process(function):
     return time.perf_counter() - start, np.nan
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("demo", type=lambda text: Path(text).resolve())
-    parser.add_argument("--size", choices=SIZES, default="usual")
-    arguments = parser.parse_args()
-    demo, (rows, columns), full = arguments.demo, SIZES[arguments.size], arguments.size == "full"
+def record():
+    """Scan small phantoms, and train both models briefly: speed does not depend on how well."""
+    rig = subprocess.check_output(["hsqtool", "acquire", "--example", "phantoms"], text=True)
+    Path("rig.toml").write_text(f"{rig}shape = [48, 64]\nphotons = 2000\n")
+    subprocess.run("hsqtool acquire rig.toml -o scans", shell=True, check=True, capture_output=True)
+    for scan in Path("scans").glob("[AB]*_fluorescence.h5"):
+        stem = str(scan).removesuffix("_fluorescence.h5")
+        dark, flat, white = (open_cube(f"scans/{REFERENCES[key]}.h5") for key in ("dark", "flat", "white"))
+        write_cube(fluorescence(open_cube(scan), dark=dark, flat=flat), f"{stem}_f.h5")
+        write_cube(reflectance(open_cube(f"{stem}_reflectance.h5"), dark=dark, white=white), f"{stem}_r.h5")
+    for options in ("--epochs 2 -o model.h5", "--method dualband -o dualband.h5"):
+        subprocess.run(f"hsqtool train scans/phantoms.csv {options}", shell=True, check=True, capture_output=True)
+
+
+def run(size):
+    (rows, columns), full = SIZES[size], size == "full"
+    print(f"{rows} x {columns} x 31")
 
     def show(label, work):
         def once():
@@ -71,12 +82,11 @@ def main():
         seconds, memory = min(once() for _ in range(1 if full else 2))
         print(f"{label:48} {seconds:6.2f} s {rows * columns / seconds / 1e6:6.1f} Mpx/s {memory:6.0f} MB", flush=True)
 
-    scans = {"lamp": "tumour_t00_reflectance", "laser": "tumour_t00_fluorescence", "dark": "reflectance_dark"}
-    for stem, name in (scans | {"white": "reflectance_white", "flat": "fluorescence_flat"}).items():
-        tile(demo / "scene" / f"{name}.h5", stem, rows, columns)
+    for stem, name in (REFERENCES | {"lamp": "A3_3_reflectance", "laser": "A3_3_fluorescence"}).items():
+        tile(f"scans/{name}.h5", stem, rows, columns)
     lamp = "hsqtool calibrate lamp.hdr --dark dark.hdr --white white.hdr"
     laser = "hsqtool calibrate laser.hdr --dark dark.hdr --flat flat.hdr --irradiance-mw-per-cm2 10"
-    predict = f"hsqtool predict --model '{demo}/model.h5' -o map.h5"
+    predict = "hsqtool predict --model model.h5 --network compact -o map.h5"
     show("raw pair to map, by pipes", f"{laser} | {predict} --reflectance <({lamp})")
     show("raw pair to map, by pipes, --bin 4", f"{laser} --bin 4 | {predict} --reflectance <({lamp} --bin 4)")
     if full:
@@ -93,16 +103,19 @@ def main():
     show("calibrate --white, Python", lambda: write_cube(reflectance(raw, dark=dark, white=white), "r.h5"))
     show("predict, files", f"{predict} f.h5 --reflectance r.h5")
     show("predict, pipe", f"cat f.h5 | {predict} --reflectance r.h5")
-    predictor = Predictor.from_file(read_model(demo / "model.h5"))
+    predictor = Predictor.from_file(read_model("model.h5"), "compact")
     show("predict, Python", lambda: predictor.predict(open_cube("f.h5"), open_cube("r.h5")).load())
-    show("correct-dualband", f"hsqtool correct-dualband f.h5 --reflectance r.h5 --model '{demo}/dualband.h5' -o map.h5")
+    show("correct-dualband", "hsqtool correct-dualband f.h5 --reflectance r.h5 --model dualband.h5 -o map.h5")
     show("info", "hsqtool info f.h5 > /dev/null")
     show("convert --bin 4", "hsqtool convert f.h5 --bin 4 -o small.h5")
     show("limit: import typer, NumPy and h5py", f"'{sys.executable}' -c 'import typer, numpy, h5py'")
 
 
 if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(SIZES):
+        sys.exit(f"no such size: {', '.join(unknown)}\n{__doc__}")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.argv[1:2] = [os.path.abspath(name) if name[0] != "-" else name for name in sys.argv[1:2]]
         os.chdir(scratch)
-        main()
+        record()
+        for name in sys.argv[1:] or ["usual"]:
+            run(name)
