@@ -1,0 +1,29 @@
+# Absorption and scattering of both layers of normal and dysplastic mucosa, from six fibres (Wang et al. 2012).
+include ../common.mk
+
+mucosa_KEYS := $(if $(SMALL),'photons = 300_000')
+$(eval $(call scan,mucosa))
+SCANS := $(OUT)/mucosa
+# METHOD=two-stage is the paper's algorithm.
+METHOD ?= joint
+
+all: $(OUT)/normal.png $(OUT)/dysplastic.png
+
+$(OUT)/%_r.h5: $(OUT)/mucosa.json
+	hsqtool calibrate $(SCANS)/$*_reflectance.h5 --dark $(SCANS)/reflectance_dark.h5 \
+	  --white $(SCANS)/reflectance_white.h5 -o $@
+
+# A uniform phantom of known properties turns reflectance against the panel into the share of light that is collected.
+$(OUT)/probe.h5: $(OUT)/phantom_r.h5
+	cut -d, -f1,2 $(SCANS)/truth/phantom.csv > $(OUT)/phantom_mua.csv
+	cut -d, -f1,3 $(SCANS)/truth/phantom.csv > $(OUT)/phantom_musp.csv
+	printf '%s\n' name,reflectance,mua_per_mm,musp_per_mm phantom,phantom_r.h5,phantom_mua.csv,phantom_musp.csv \
+	  > $(OUT)/phantoms.csv
+	hsqtool calibrate-probe $(OUT)/phantoms.csv -o $@
+
+$(OUT)/%.csv: $(OUT)/%_r.h5 $(OUT)/probe.h5
+	hsqtool invert-layers $< --calibration $(word 2,$^) --thickness-mm 0.3 --method $(METHOD) \
+	  --report $(OUT)/$*-fit.json -o $@
+
+$(OUT)/%.png: $(OUT)/%.csv
+	hsqtool plot $< --compare $(SCANS)/truth/$*.csv --title '$* mucosa' -o $@

@@ -1,0 +1,39 @@
+"""The examples that train a network, against the rig's truth."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ROOT, load_h5, shell
+
+
+def test_the_phantom_study_and_therapy(make, column):
+    make("hs-qfnet")
+    assert {path.stem for path in Path().glob("*.png")} == {"phantoms", "maps", "ablations", "therapy", "bleaching"}
+    means = column("ablations.csv", "mean", "name", "region")
+    rates, true = (column(path, "rate_cm2_per_j", "region") for path in ("rates.csv", "true-rates.csv"))
+    for tumour in ("strong", "weak"):
+        assert means["hs-qfnet", tumour] == pytest.approx(means["truth", tumour], rel=0.15)
+        assert rates[tumour,] == pytest.approx(true[tumour,], rel=0.1)
+    assert abs(means["hs-qfnet", "skin"]) < 0.1
+
+
+def test_the_demo_and_a_folder_of_awkward_names(make):
+    make("demo")
+    truth, found = (load_h5(f"first/{name}.h5")[..., 0] for name in ("truth", "hs-qfnet"))
+    assert Path("maps.png").exists() and np.abs(found / truth - 1)[truth > 1].mean() < 0.2
+
+    folder, names = Path("-day 1/cage [2]"), ["-o", "mouse 1 (left)", 'it\'s "µ" $HOME *', "two\nlines\\"]
+    folder.mkdir(parents=True)
+    for reference in Path("tumour").glob("[fr]*.h5"):
+        shutil.copy(reference, folder)
+    for time, name in enumerate([*names, "no partner"]):
+        for scan in ("fluorescence", "reflectance")[: 1 + (name in names)]:
+            shutil.copy(f"tumour/tumour_t0{time}_{scan}.h5", folder / f"{name}_{scan}.h5")
+    done = shell(f"'{ROOT}/examples/folder/map-folder.sh' '-day 1' models/hs-qfnet.h5 'my maps'", status=1)
+    assert done.stderr.count("failed: ") == 1 and r"no\ partner" in done.stderr
+    assert sorted(os.listdir("my maps/cage [2]")) == sorted(f"{name}.h5" for name in names)
+    totals = [np.nansum(load_h5(f"my maps/cage [2]/{name}.h5")[..., 0]) for name in names]
+    assert np.all(np.diff(totals) < 0)  # each name has its own scan, and those bleach
