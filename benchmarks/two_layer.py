@@ -176,6 +176,13 @@ def accuracy():
                     trials[stage].append((truth, spectra[None]))
         for stage in STAGES:
             score(f"{stage}, noise {noise}, gain {gain}, thickness {stretch}, Mie {mie}", trials[stage])
+    for kind, share in itertools.product(PAPER, (1, 0.5)):  # what the two-stage error depends on
+        trials = []
+        for thickness in (0.22, 0.44):
+            truth = phantom(kind, thickness, False)[0] * [[1], [1], [share], [1]]
+            found = TwoStage.of(MODEL, thickness).invert(MODEL.reflectance(truth.T, thickness).T, NM)
+            trials.append((truth, found["fit"][None]))
+        score(f"fit, no noise, {kind}, haemoglobin times {share}", trials)
 
 
 def random_tissue(rng):

@@ -1,6 +1,5 @@
 """What the probe commands share. ``python -m hsqtool.cli._probe FILE`` rebuilds the model that ships."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -34,7 +33,8 @@ def load_model(job: Job, setup: "Setup") -> "ForwardModel":
         return forward_model(setup, photons=photons, threads=job.threads, device=device, progress=progress)
 
 
-def _rebuild(path: str) -> None:
+def _rebuild(path: str, photons: Photons = None) -> None:
+    """Build the built-in probe's forward model again, and write it to PATH."""
     from hsqtool.cube.model import write_model
     from hsqtool.cube.output import check_output
     from hsqtool.invert.setup import Setup
@@ -42,8 +42,8 @@ def _rebuild(path: str) -> None:
 
     check_output(path, replaces="model")
     with Job("rebuild", {}, {}).progress("building the probe's model") as progress:
-        write_model(built(Setup(), progress=progress), path)
+        write_model(built(Setup(), photons=int(photons or 0), progress=progress), path)
 
 
 if __name__ == "__main__":
-    _rebuild(sys.argv[1])
+    typer.run(_rebuild)

@@ -1,5 +1,6 @@
 """The two methods of ``hsqtool invert-layers``: from options to a fit, and from its results to files."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from hsqtool.invert.setup import Setup
 from hsqtool.invert.tissue import Tissue, read_chromophores
 
 ASSUMED_THICKNESS_ERROR = 0.05
-_PROBLEMS_SHOWN = 10
+_PROBLEMS_SHOWN, _NOTED_MISFIT = 10, 0.02
 
 
 def joint(job: Job, measurements: Measurements, setup: Setup, calibration: Calibration | None) -> None:
@@ -50,7 +51,7 @@ def joint(job: Job, measurements: Measurements, setup: Setup, calibration: Calib
     job.write(results.properties_cube(measurements, tissue, fits))
     if given["save_parameters"]:
         job.write(results.parameters_cube(measurements, tissue, fits), given["save_parameters"])
-    _summarise(measurements, tissue, fits)
+    _summarise(measurements, tissue, fits, measured=bool(calibration or fit_gain))
     if tissue.layers == 2 and not assumed.fit_thickness:
         _note_other_thicknesses(tissue, fits, thicknesses, assumed.thickness_error)
 
@@ -105,10 +106,12 @@ def _assumptions(given: dict[str, Any], calibration: Calibration | None) -> Assu
         stating = " and ".join(f"--{name}-error" for name in exact)
         note(f"the intervals take the {' and '.join(exact)} as exact; for a real probe, give {stating}")
     fields |= {key: given[key] for key in (*fields, "max_uncertainty", "max_misfit") if given[key] is not None}
+    if calibration and calibration.setup.fibres > 1 and given["gain_error"] is None:
+        fields["shared_gain_error"] = calibration.gain_error.min()  # the most that the fibres can have in common
     return Assumptions(fit_thickness=given["fit_thickness"], **fields)  # type: ignore[arg-type]
 
 
-def _summarise(measurements: Measurements, tissue: Tissue, fits: list[Fit]) -> None:
+def _summarise(measurements: Measurements, tissue: Tissue, fits: list[Fit], *, measured: bool) -> None:
     if len(fits) == 1:
         for name, (value, low, high) in zip(tissue.parameters, fits[0].parameters.T, strict=True):
             if high - low > 1e-3 * abs(value):
@@ -116,6 +119,18 @@ def _summarise(measurements: Measurements, tissue: Tissue, fits: list[Fit]) -> N
         note(f"residuals: {fits[0].noise:.1%} noise, {fits[0].misfit:.1%} systematic")
     if spikes := sum(fit.spikes for fit in fits):
         note(f"left out as spikes: {spikes:,} of {measurements.values.size:,} values")
+    for name, count in Counter(name for fit in fits for name in fit.added).items():
+        note(f"the data show {name} in {count} of {len(fits)} measurements, so it was fitted too")
+    if count := sum(fit.misfit > _NOTED_MISFIT for fit in fits if np.isfinite(fit.spectra).any()):
+        note(
+            f"{count} of {len(fits)} measurements leave a systematic residual above {_NOTED_MISFIT:.0%}, so their"
+            " intervals may be too narrow; check the calibration, and for a missing --chromophore"
+        )
+    if measured or count:
+        note(
+            "the intervals leave out the phase function: on simulated microsphere (Mie) phantoms the mean error"
+            " is 10%, and only 61% of intervals hold the truth"
+        )
     troubled = [(name, fit) for name, fit in zip(measurements.labels["name"], fits, strict=True) if fit.problems]
     for name, fit in troubled[:_PROBLEMS_SHOWN]:
         for problem in fit.problems:
@@ -148,3 +163,4 @@ def two_stage(job: Job, measurements: Measurements, setup: Setup) -> None:
         if path:
             cube = results.spectra_cube(measurements, np.array([each[stage] for each in stages]), PROPERTIES)
             job.write(cube, None if stage == "fit" else path, hint=hint)
+    note("the two-stage method errs by about 30%, and does not check that its result explains the data")

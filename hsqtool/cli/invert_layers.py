@@ -80,7 +80,9 @@ def command(
     """Find the optical properties of two layers from a fibre probe's spectra.
 
     The result is the spectra mua1_per_mm, musp1_per_mm, mua2_per_mm and musp2_per_mm. The joint fit adds the ends of
-    their 95% intervals, and gives NaN, with the reason, for what the data do not determine.
+    their 95% intervals, and gives NaN, with the reason, for what the data do not determine. The intervals leave
+    out the phase function: on simulated microsphere (Mie) phantoms the mean error is 10%, and only 61% of
+    intervals hold the truth.
 
     Its parameters are mua1_500nm_per_mm, mua1_power, the same for musp1 and musp2, haemoglobin_mg_per_ml, saturation
     (0 to 1), thickness_mm, gain and the amount of each chromophore. One layer has background and musp in place of mua1,

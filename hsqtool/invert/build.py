@@ -29,20 +29,22 @@ def build(setup: Setup, plan: Plan) -> ForwardModel:
         table = collected(setup, numbers, plan)
         sums[0] += table
         sums[1] += np.square(table, dtype=np.float64)
+        del table
         if plan.progress:
             plan.progress(done, len(rounds))
-    return smoothed(setup, Estimate.from_sums(sums[None], np.array([len(rounds)]))[0], threads=plan.threads)
+    return smoothed(setup, sums, len(rounds), threads=plan.threads)
 
 
-def smoothed(setup: Setup, table: Estimate, *, threads: int | None = None) -> ForwardModel:
-    """Fit the model to a ``(shape, mua1, mua2, fibre)`` table, by weighted least squares."""
-    if np.any(np.mean(table.value[:, 0, 0] > 0, axis=0) < 0.5):
+def smoothed(setup: Setup, sums: Array, rounds: int, *, threads: int | None = None) -> ForwardModel:
+    """Fit the model to the ``(2, shape, mua1, mua2, fibre)`` sums of the rounds' tables and of their squares."""
+    if np.any(np.mean(sums[0, :, 0, 0] > 0, axis=0) < 0.5):
         raise DataError("too few photons reached the probe's fibres to model them; raise --photons")
     terms = polynomials(SHAPES)[:, 0]
     coarse = np.linalg.pinv(terms[:, :_ERROR_TERMS])
 
-    def fit(column: tuple[Array, Array]) -> Array:
-        value, relative_error = column
+    def fit(column: Array) -> Array:
+        mean = Estimate.from_sums(column[None], np.array([rounds]))[0]
+        value, relative_error = mean.value, mean.relative_error
         error_series = coarse @ np.log(np.hypot(np.minimum(relative_error, 1), _LEAST_ERROR))
         error, seen = np.exp(terms[:, :_ERROR_TERMS] @ error_series), value > 0
         weight = seen / (error * np.sqrt(_SHAPES_PER_SAMPLE))
@@ -50,9 +52,9 @@ def smoothed(setup: Setup, table: Estimate, *, threads: int | None = None) -> Fo
         series = np.linalg.solve(design.T @ design + np.diag(_EXPECTED_SIZE**-2), design.T @ target)
         return np.concatenate([series, error_series])
 
-    columns = zip(*(part.reshape(len(SHAPES), -1).T for part in (table.value, table.relative_error)), strict=True)
+    columns = np.moveaxis(sums.reshape(2, len(SHAPES), -1), 2, 0)
     with one_blas_thread():
-        at_nodes = np.reshape(list(ordered_map(fit, columns, threads=threads)), (*table.value.shape[1:], -1))
+        at_nodes = np.reshape(list(ordered_map(fit, columns, threads=threads)), (*sums.shape[2:], -1))
         spline = spline_through_nodes()
         series = np.einsum("ai,bj,ijft->abft", spline, spline, at_nodes, optimize=True).astype(np.float32)
     return ForwardModel(setup, series[..., : len(TERMS)].copy(), series[..., len(TERMS) :].copy())

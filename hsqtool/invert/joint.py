@@ -15,7 +15,7 @@ from hsqtool.optics.materials import Array
 
 _STUDENT_95 = (2.556, 2.823, 2.372, 1.960)
 """The 97.5th percentile of Student's t, as a series in one over the degrees of freedom."""
-_MAX_NOISE = 0.3
+_MAX_NOISE, _EXPLAINED = 0.3, 0.03
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Assumptions:
         A value is undetermined if its interval reaches further from it than this share.
     max_misfit
         The model does not explain data whose residuals have a systematic part above this.
+    shared_gain_error
+        Of all the fibres together, as when the lamp drifts.
     """
 
     gain_error: ArrayLike = 0.0
@@ -41,6 +43,7 @@ class Assumptions:
     fit_thickness: bool = False
     max_uncertainty: float = 0.5
     max_misfit: float = 0.1
+    shared_gain_error: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,8 @@ class Fit:
         The typical random part of the residuals, their systematic part, and the gain error that the intervals hold.
     spikes
         How many values were left out as outliers.
+    added
+        What the data needed beyond the tissue's laws. It was fitted too, and absorbers are part of `spectra`.
     """
 
     spectra: Array
@@ -69,6 +74,7 @@ class Fit:
     gain_error: float = np.nan
     spikes: int = 0
     problems: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
 
 
 def check_thickness(thickness_mm: float) -> None:
@@ -98,20 +104,28 @@ def fit_joint(
         check_thickness(thickness_mm)
     thickness_error = np.inf if thickness_mm is None or assumed.fit_thickness else assumed.thickness_error
     errors = np.nan_to_num(np.broadcast_to(standard_error, data.shape)).T
-    problem = Problem(model, tissue, data.T, errors, thickness_mm, thickness_error)
+    posed = (data.T, errors, thickness_mm, thickness_error)
+    problem = Problem(model, tissue, *posed)
     spectra = np.full((3, len(tissue.properties), data.shape[1]), np.nan)
     parameters = np.full((3, len(tissue.parameters)), np.nan)
     usable, needed = np.count_nonzero(problem.clear), len(problem.free) + SPARE_VALUES
     if usable < needed:
         reason = f"only {usable} values stand above the noise, and this fit needs {needed}"
         return Fit(spectra, parameters, np.full_like(data, np.nan), problems=[reason])
-    found = problem.solve(np.broadcast_to(np.asarray(assumed.gain_error, np.float64), len(data)))
-    problems = _unexplained(tissue, found, assumed)
+    gain_errors = np.broadcast_to(np.asarray(assumed.gain_error, np.float64), len(data)), assumed.shared_gain_error
+    found, laws, added = problem.solve(*gain_errors), tissue, list[str]()
+    while (omission := found.omission) and usable >= 2 * needed:
+        wider = laws.including(omission)
+        refit = Problem(model, wider, *posed).solve(*gain_errors)
+        if refit.misfit > min(found.misfit, _EXPLAINED):  # more freedom must not merely hide a fault in the data
+            break
+        found, laws, added = refit, wider, [*added, omission.name]
+    problems = _unexplained(laws, found, assumed)
     if not problems:
-        spectra = _spectra(tissue, found, assumed, problems)
-        parameters = _parameters(tissue, found, assumed, problems)
+        spectra = _spectra(laws, found, assumed, problems)
+        parameters = _parameters(laws, list(tissue.parameters), found, assumed, problems)
     figures = (found.noise, found.misfit, found.gain_error, found.spikes)
-    return Fit(spectra, parameters, found.residuals.T, *figures, problems)
+    return Fit(spectra, parameters, found.residuals.T, *figures, problems, added)
 
 
 def _unexplained(tissue: Tissue, found: Solution, assumed: Assumptions) -> list[str]:
@@ -119,7 +133,7 @@ def _unexplained(tissue: Tissue, found: Solution, assumed: Assumptions) -> list[
     if found.misfit > assumed.max_misfit:
         return [
             f"the model does not explain the data: a systematic {found.misfit:.1%} is left, over --max-misfit"
-            f" {assumed.max_misfit:.1%}; check the calibration, the order of the fibres and the chromophores"
+            f" {assumed.max_misfit:.1%}; check the calibration, the order of the fibres, the chromophores and --layers"
         ]
     if found.least_noise > _MAX_NOISE:
         return [f"the model does not explain the data: they scatter about it by {found.noise:.0%}; check the signal"]
@@ -161,11 +175,12 @@ def _where(wavelength_nm: Array, bands: NDArray[np.bool_]) -> str:
     return "" if bands.all() else f" at {len(chosen)} of the wavelengths from {chosen.min():g} to {chosen.max():g} nm"
 
 
-def _parameters(tissue: Tissue, found: Solution, assumed: Assumptions, problems: list[str]) -> Array:
+def _parameters(tissue: Tissue, names: list[str], found: Solution, assumed: Assumptions, problems: list[str]) -> Array:
     log = [parameter.log for parameter in tissue.parameters.values()]
     table = _interval(found.values, np.sqrt(found.covariance.diagonal()), log, found)
-    vague = []
-    for (name, parameter), ends in zip(tissue.parameters.items(), table.T, strict=True):
+    table, vague = table[:, [list(tissue.parameters).index(name) for name in names]], []
+    for name, ends in zip(names, table.T, strict=True):
+        parameter = tissue.parameters[name]
         allowed = max(parameter.precision, assumed.max_uncertainty * ends[0] * parameter.relative)
         if not ends[2] - ends[0] <= allowed:
             vague.append(name)

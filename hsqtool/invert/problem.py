@@ -14,7 +14,7 @@ import numpy as np
 from hsqtool.invert import noise
 from hsqtool.invert.forward import ForwardModel
 from hsqtool.invert.solver import least_squares
-from hsqtool.invert.tissue import Tissue
+from hsqtool.invert.tissue import Omission, Tissue
 from hsqtool.optics.materials import Array
 
 SPARE_VALUES = 4
@@ -22,11 +22,18 @@ SPARE_VALUES = 4
 _STARTS = ((1, 1, 1), (0.4, 2, 0.6), (2, 0.5, 1.8), (0.3, 0.4, 1.5), (2.2, 2.2, 0.5))
 """Factors on the usual top scattering, bottom scattering and, if it is unknown, thickness."""
 _SEARCH_BANDS, _SEARCH_ERROR = 14, 0.05
+_SCOUT_BANDS = 32
 _GAIN_ERRORS = 0.005 * 2 ** (np.arange(12) / 2)
-_LEAST_ERROR, _WRONG_THICKNESS = 1e-4, 0.2
+_LEAST_ERROR, _WRONG_THICKNESS = 1e-4, (0.2, 1.0)
 _CHECKED_DEVIATION = 0.05
 _AS_GOOD = 6.0
 """A second fit is not ruled out if its sum of squares is within this of the best."""
+_OMITTED = 12.0
+"""The fall in the sum of squares that shows an omission. Noise gives it about once in a thousand fits."""
+_MISFIT_SHAPES = 8
+"""A systematic residual is taken to be made of this many shapes, and each parameter to have absorbed one more."""
+_CELL_NM = 2.0
+"""The model is expanded to first order about one band in each cell this wide, which is right to 0.06% RMS."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +48,8 @@ class Solution:
         The degrees of freedom with which the noise is known.
     least_noise
         That of the best tenth of the values.
+    omission
+        What the data clearly need beyond the tissue's laws, if anything.
     """
 
     values: Array
@@ -53,6 +62,7 @@ class Solution:
     misfit: float
     gain_error: float
     spikes: int
+    omission: Omission | None
 
 
 class Problem:
@@ -87,9 +97,12 @@ class Problem:
         self.spread[self.gains] = _SEARCH_ERROR
         self.known_thickness = np.isfinite(thickness_error)
         self.thickness = [self.names.index("thickness_mm")] if "thickness_mm" in free and self.known_thickness else []
-        self.thickness_errors = np.maximum(thickness_error, [_LEAST_ERROR, _WRONG_THICKNESS])
+        self.thickness_errors = np.maximum(thickness_error, [_LEAST_ERROR, *_WRONG_THICKNESS])
         self.spread[self.thickness] = self.thickness_errors[1]
         self.model_error = np.zeros_like(self.data)
+        cells = np.floor(tissue.wavelength_nm[self.order] / _CELL_NM)
+        _, first, cell, sizes = np.unique(cells, return_index=True, return_inverse=True, return_counts=True)
+        self._anchors, self._cell = self.order[first + sizes // 2], cell[np.argsort(self.order)]
         self._last: tuple[bytes, tuple[Array, Array]] | None = None
 
     def _point(self, values: Any, others: float) -> Array:
@@ -101,21 +114,29 @@ class Problem:
         values[self.free] = np.exp(own, out=own.copy(), where=self.log)
         return values
 
+    def _forward(self, tissues: Array, bands: Any = slice(None)) -> tuple[Array, Array]:
+        """Return `ForwardModel.logarithm` for the tissues of some bands or, sharing the work in each cell, of all."""
+        if len(self._anchors) == len(self.data) or bands != slice(None):
+            return self.model.logarithm(tissues)
+        logarithm, slopes = (part[self._cell] for part in self.model.logarithm(tissues[self._anchors]))
+        return logarithm + np.einsum("bfq,bq->bf", slopes, tissues - tissues[self._anchors][self._cell]), slopes
+
     def _predict(self, point: Array, bands: Any = slice(None)) -> tuple[Array, Array]:
         """Return the ``(band, fibre)`` logarithm of the expected data, and its derivatives by the point."""
         values, key = self._values(point), point[: len(self.free)].tobytes() + repr(bands).encode()
         if not self._last or self._last[0] != key:
             tissues, by_parameter = self.tissue.spectra(values, bands)
-            logarithm, by_property = self.model.logarithm(tissues)
+            logarithm, by_property = self._forward(tissues, bands)
             slopes = by_property @ by_parameter
             slopes[..., -1] = 1 / values[-1]
             slopes = slopes[..., self.free] * np.where(self.log, values[self.free], 1)
             self._last = key, (logarithm + np.log(values[-1]), slopes)
         logarithm, slopes = self._last[1]
-        own = np.broadcast_to(np.eye(self.fibres), (*logarithm.shape, self.fibres))
-        nuisance = np.concatenate([own, own * self.model_error[bands, :, None]], axis=2)
-        logarithm = logarithm + nuisance @ point[len(self.free) :]
-        return np.clip(logarithm, -150, 150), np.concatenate([slopes, nuisance], axis=2)
+        error, fibres = self.model_error[bands], np.arange(self.fibres)
+        by_point = np.zeros((*logarithm.shape, len(point)))
+        by_point[..., : len(self.free)] = slopes
+        by_point[:, fibres, self.gains.start + fibres], by_point[:, fibres, self.gains.stop + fibres] = 1, error
+        return np.clip(logarithm + point[self.gains] + error * point[self.gains.stop :], -150, 150), by_point
 
     def _with_priors(self, point: Array, residuals: Array, slopes: Array) -> tuple[Array, Callable[[], Array]]:
         return (
@@ -167,7 +188,7 @@ class Problem:
     def _choose_errors(self, point: Array, weights: Array, stated: Array) -> None:
         """Keep the stated errors of gain and thickness, unless the marginal likelihood clearly favours larger ones."""
         gradient, curvature = self._linearised(point, weights)
-        thickness, gain = np.indices((1 + len(self.thickness), 1 + len(_GAIN_ERRORS))).reshape(2, -1)
+        thickness, gain = np.indices((3 if self.thickness else 1, 1 + len(_GAIN_ERRORS))).reshape(2, -1)
         spreads = np.tile(self.spread, (len(gain), 1))
         spreads[:, self.gains] = np.maximum(stated, np.append(_LEAST_ERROR, _GAIN_ERRORS)[gain, None])
         spreads[:, self.thickness] = self.thickness_errors[thickness, None]
@@ -179,17 +200,23 @@ class Problem:
         self.spread = spreads[scores.argmin()]
 
     def _refine(
-        self, start: Array, weights: Array, best: Array, tolerance: float = 0.005, held: Any = slice(0)
+        self,
+        start: Array,
+        weights: Array,
+        best: Array,
+        tolerance: float = 0.005,
+        held: Any = slice(0),
+        bands: Any = slice(None),
     ) -> tuple[Array, float]:
         """Fit the values themselves, as faint ones may be negative, with errors relative to the `best` point's."""
         low, high = self.low.copy(), self.high.copy()
         low[held] = high[held] = start[held]
-        scale = weights / np.exp(self._predict(best)[0])
+        scale, data = weights[bands] / np.exp(self._predict(best, bands)[0]), self.data[bands]
 
         def function(trial: Array) -> tuple[Array, Callable[[], Array]]:
-            logarithm, slopes = self._predict(trial)
+            logarithm, slopes = self._predict(trial, bands)
             expected = np.exp(logarithm)
-            return self._with_priors(trial, (expected - self.data) * scale, slopes * (expected * scale)[..., None])
+            return self._with_priors(trial, (expected - data) * scale, slopes * (expected * scale)[..., None])
 
         return least_squares(function, start, low=low, high=high, tolerance=tolerance)
 
@@ -197,7 +224,8 @@ class Problem:
         """Return each value's weight, which is zero for a spike, and the relative variance of its noise."""
         expected = np.exp(self._predict(point)[0])
         simulated = self.standard_error / np.maximum(np.minimum(expected, self.data), 1e-3 * expected)
-        self.model_error = np.hypot(self.model.error(self.tissue.spectra(self._values(point))[0]), simulated)
+        own = self.model.error(self.tissue.spectra(self._values(point), self._anchors)[0])
+        self.model_error = np.hypot(own[self._cell], simulated)
         expected = np.exp(self._predict(point)[0])
         residuals, variance = self.valid * (self.data / expected - 1), np.ones_like(expected)
         fitted = min(len(self.free) + self.fibres / 2, self.valid.sum() - SPARE_VALUES)
@@ -223,6 +251,10 @@ class Problem:
     def _rival(self, point: Array, weights: Array, starts: list[Array]) -> tuple[Array, float]:
         """Return the best fit in another valley that these starts reach, and how much worse it is."""
         cost = self._refine(point, weights, point)[1]
+        if (step := len(self.data) // _SCOUT_BANDS) > 2:  # most starts lead back to the point, as a few bands show
+            scouted = (point, *starts)
+            own, *ends = (self._refine(each, weights, point, 0.05, bands=slice(0, None, step))[0] for each in scouted)
+            starts = [end for end in ends if not self._alike(end, own)]
         fits = [self._refine(start, weights, point, tolerance=0.2) for start in starts]
         others = [(other, own - cost) for other, own in fits if not self._alike(other, point)]
         return min(others, key=lambda fit: fit[1], default=(point, np.inf))
@@ -240,7 +272,26 @@ class Problem:
                         found.append(other)
         return found
 
-    def solve(self, gain_error: Array) -> Solution:
+    def _omission(self, point: Array, weights: Array, gradient: Array, inverse: Array) -> Omission | None:
+        """Return the omission that would lower the sum of squares most, if clearly. This is a score test."""
+        values, (logarithm, slopes) = self._values(point), self._predict(point)
+        by_property = self._forward(self.tissue.spectra(values)[0])[1]
+        jacobian = (slopes * weights[..., None]).reshape(weights.size, -1)
+        residuals = (weights * (1 - self.data / np.exp(logarithm))).ravel()
+        best, most = None, _OMITTED
+        for omission in self.tissue.omissions(values):
+            effects = [
+                by_property[..., 2 * each.layer - 2] * each.mua_per_mm[:, None] for each in omission.chromophores
+            ]
+            for effect in effects or (1, -1):  # an absorber can only be added, but a gain can go either way
+                column = (weights * effect).ravel()
+                shared = column @ jacobian
+                pull = min(float(column @ residuals - shared @ inverse @ gradient), 0)
+                if (fall := pull**2 / max(column @ column - shared @ inverse @ shared, 1e-12)) > most:
+                    best, most = omission, fall
+        return best
+
+    def solve(self, gain_error: Array, shared_gain_error: float = 0.0) -> Solution:
         """Search, settle on the best fit, and look for another that is as good."""
         point, *starts = self._search()
         point, weights, variance = self._settle(point, gain_error)
@@ -252,10 +303,11 @@ class Problem:
             starts = [point]
             point, weights, variance = self._settle(rival, gain_error)
             rival, worse_by = self._rival(point, weights, starts)
-        return self._solution(point, weights, variance, gain_error, [rival] if worse_by < _AS_GOOD else [])
+        rivals = [rival] if worse_by < _AS_GOOD else []
+        return self._solution(point, weights, variance, gain_error, shared_gain_error, rivals)
 
     def _solution(
-        self, point: Array, weights: Array, variance: Array, gain_error: Array, rivals: list[Array]
+        self, point: Array, weights: Array, variance: Array, gain_error: Array, shared_error: float, rivals: list[Array]
     ) -> Solution:
         values, count = self._values(point), len(self.free)
         gradient, curvature = self._linearised(point, weights)
@@ -265,17 +317,23 @@ class Problem:
         deviation = np.sqrt(np.abs(inverse.diagonal()))
         pulls = np.zeros(len(values))
         pulls[self.free] = (((point <= self.low) | (point >= self.high)) * np.abs(gradient) * deviation)[:count]
+        omission = self._omission(point, weights, gradient, inverse)
+        plain = np.append(point[:count], [0, 0] * self.fibres)
+        excused = point.copy()
+        excused[self.gains] = np.clip(point[self.gains], -2 * gain_error, 2 * gain_error)
+        residuals, unexcused, left = (
+            self.data / np.exp(self._predict(each)[0]) - 1 for each in (plain, excused, point)
+        )
+        kept = weights > 0
+        trust = kept / np.maximum(variance, np.median(variance[self.valid]))
+        misfit, unabsorbed = (noise.misfit(each[self.order], trust[self.order]) for each in (unexcused, left))
+        drift = shared_error * inverse @ curvature[:, self.gains].sum(axis=1)
+        inverse = inverse * max(1, unabsorbed**2 * np.sum(weights**2) / _MISFIT_SHAPES) + np.outer(drift, drift)
         # The intervals are widened to reach every other fit that is as good.
         steps = np.reshape([*rivals, *self._far_fits(point, weights, deviation)], (-1, len(point))) - point
         inverse += steps.T @ steps / 1.96**2
         stretch, covariance = np.where(self.log, values[self.free], 1), np.zeros((len(values), len(values)))
         covariance[np.ix_(self.free, self.free)] = inverse[:count, :count] * np.outer(stretch, stretch)
-        plain = np.append(point[:count], [0, 0] * self.fibres)
-        excused = point.copy()
-        excused[self.gains] = np.clip(point[self.gains], -2 * gain_error, 2 * gain_error)
-        residuals, unexcused = (self.data / np.exp(self._predict(each)[0]) - 1 for each in (plain, excused))
-        kept = weights > 0
-        trust = kept / np.maximum(variance, np.median(variance[self.valid]))
         return Solution(
             values,
             covariance,
@@ -284,7 +342,8 @@ class Problem:
             residuals=np.where(self.valid, residuals, np.nan),
             noise=float(np.sqrt(np.median(variance[self.valid]))),
             least_noise=float(np.sqrt(np.quantile(variance[self.valid], 0.1))),
-            misfit=noise.misfit(unexcused[self.order], trust[self.order]),
+            misfit=misfit,
             gain_error=float(self.spread[self.gains].max()),
             spikes=int(np.count_nonzero(self.valid & ~kept)),
+            omission=omission,
         )

@@ -68,6 +68,7 @@ def figures(measurements: Measurements, tissue: Tissue, fits: Sequence[Fit]) -> 
             **{figure: getattr(fit, figure) for figure in FIGURES},
             "residual_rms_by_fibre": np.sqrt(np.ma.masked_invalid(fit.residuals**2).mean(axis=1).filled(np.nan)),
             "problems": fit.problems,
+            "added": fit.added,
         }
         for name, fit in zip(measurements.labels["name"], fits, strict=True)
     ]

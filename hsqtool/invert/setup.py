@@ -5,13 +5,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.settings import Model, Settings, read_toml
 from hsqtool.optics.probe import Probe
 
 MAX_FIBRES, MAX_SEPARATION_MM = 16, 10.0
+_SAME_INDEX = 0.015
+"""A fibre collects in proportion to ``n ** -2``, so this is a gain of 2%."""
 Index = Annotated[float, Field(ge=1, le=3)]
 Anisotropy = Annotated[float, Field(ge=0, le=0.97)]
 
@@ -81,7 +83,8 @@ def read_setup(path: PathLike) -> Setup:
 
 
 def check_simulated_probe(meta: Meta, setup: Setup, name: str) -> None:
-    """Refuse a simulation whose history shows other fibres or another probe face."""
+    """Refuse a simulation whose history shows other fibres, another probe face or tissue of another index."""
+    remedy = "give the scene to --probe"
     for step in meta.history:
         if text := step.get("options", {}).get("scene_text"):
             scene = tomllib.loads(text)
@@ -90,6 +93,12 @@ def check_simulated_probe(meta: Meta, setup: Setup, name: str) -> None:
             for key in ("core_diameter_mm", "na", "n_above"):
                 if isinstance(stated[key], int | float) and stated[key] != own[key]:
                     raise DataError(
-                        f"{name}: was simulated with {key} = {stated[key]:g}, but the probe has {own[key]:g};"
-                        " give the scene to --probe"
+                        f"{name}: was simulated with {key} = {stated[key]:g}, but the probe has {own[key]:g}; {remedy}"
                     )
+            for layer in scene.get("layer", ()):
+                n, g = (layer.get(key) for key in ("n", "g"))
+                if isinstance(n, int | float) and abs(n - setup.n) > _SAME_INDEX:
+                    raise DataError(f"{name}: was simulated with n = {n:g}, but the model has {setup.n:g}; {remedy}")
+                if isinstance(g, int | float) and g != setup.g:
+                    note(f"{name}: was simulated with g = {g:g}, but the model has {setup.g:g}; {remedy}")
+                    break

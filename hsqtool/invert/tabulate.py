@@ -22,7 +22,7 @@ from hsqtool.optics.media import layered
 from hsqtool.optics.plan import Plan, batches
 from hsqtool.optics.probe import collection
 
-MIN_ROUNDS, FULL_ROUNDS = 4, 80
+MIN_ROUNDS, FULL_ROUNDS = 4, 160
 _LENGTHS = 0.25 * (2 ** (np.arange(177) / 8) - 1)
 """The path lengths, in free paths, between which a photon's weight is shared."""
 _WIDTHS = np.gradient(_LENGTHS)
@@ -45,7 +45,7 @@ SHAPES, _DEPTH = _lattice()
 
 def _round_photons(setup: Setup) -> int:
     """Return the most photons in a round, whose collected paths then take about 100 MB."""
-    return round(2**24 * min((0.22 / setup.probe.na) ** 2, 1))
+    return round(2**23 * min((0.22 / 1.34 * setup.n / setup.probe.na) ** 2, 1))
 
 
 def default_photons(setup: Setup) -> int:

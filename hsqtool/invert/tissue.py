@@ -19,6 +19,9 @@ from hsqtool.optics.materials import Array, haemoglobin_mua
 REFERENCE_NM = 500.0
 NEGLIGIBLE_MUA_PER_MM = 0.01
 """An absorption that is known this closely is determined, however near to zero it is."""
+_BACKGROUNDS = (0, 3.5)
+"""The powers of a grey absorber and of melanin, whose sums are close to any smooth one between them."""
+_UNSTATED_GAIN = (1 / 3, 3.0)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,14 @@ class Chromophore:
     layer: int = 2
 
 
+@dataclass(frozen=True, eq=False)
+class Omission:
+    """Something common that the laws leave out: absorbers or, if it has none, a factor on all the data."""
+
+    name: str
+    chromophores: tuple[Chromophore, ...] = ()
+
+
 def read_chromophores(path: PathLike, like: Cube, layer: int = 2) -> list[Chromophore]:
     """Return the spectra in a table, at the wavelengths of a cube, named by their columns."""
     table = open_cube(path)
@@ -94,7 +105,7 @@ class Tissue:
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         fit_gain: bool = False,
     ) -> None:
-        self.wavelength_nm, self.layers = wavelength_nm, layers
+        self.wavelength_nm, self.layers, self._bounds, self._fit_gain = wavelength_nm, layers, bounds or {}, fit_gain
         self.properties = PROPERTIES if layers == 2 else ("mua_per_mm", "musp_per_mm")
         self.parameters: dict[str, Parameter] = {}
         self._log_ratio = np.log(wavelength_nm / REFERENCE_NM)
@@ -114,7 +125,7 @@ class Tissue:
         if layers == 2:
             self.parameters["thickness_mm"] = Parameter(ANY_THICKNESS_MM, *THICKNESS_MM, log=True)
         self.parameters["gain"] = Parameter(1, 1e-12 if fit_gain else 1, 1e15 if fit_gain else 1, log=True)
-        for name, (low, high) in (bounds or {}).items():
+        for name, (low, high) in self._bounds.items():
             self._bound(name, low, high)
         self._fix_idle(laws)
 
@@ -144,6 +155,25 @@ class Tissue:
         self.idle = [shape for amount, shape in shapes.items() if self.parameters[amount].high == 0]
         for name in self.idle:
             self._bound(name, self.parameters[name].start, self.parameters[name].start)
+
+    def omissions(self, values: Array) -> list[Omission]:
+        """Return what two layers with these parameters may lack, and the other parameters would make up for."""
+        if self.layers == 1:
+            return []
+        blood = haemoglobin_mua(self.wavelength_nm, saturation=values[self._blood + 1])
+        slopes = tuple(Chromophore(f"(power {power})", np.exp(-power * self._log_ratio)) for power in _BACKGROUNDS)
+        found = [
+            Omission("haemoglobin in the top layer", (Chromophore("(top haemoglobin)", blood, 1),)),
+            Omission("a smooth absorber, such as melanin, in the bottom layer", slopes),
+        ]
+        found = [each for each in found if each.chromophores[0].name not in self.parameters]
+        return found + [Omission("a factor on all the data")] * (not self._fit_gain and "gain" not in self._bounds)
+
+    def including(self, omission: Omission) -> "Tissue":
+        """Return these laws with one of their `omissions` made good."""
+        chromophores = (*(each for _, each in self._chromophores), *omission.chromophores)
+        bounds = self._bounds if omission.chromophores else {**self._bounds, "gain": _UNSTATED_GAIN}
+        return Tissue(self.wavelength_nm, chromophores=chromophores, bounds=bounds, fit_gain=self._fit_gain)
 
     def spectra(self, values: Array, bands: Any = slice(None)) -> tuple[Array, Array]:
         """Return the forward model's ``(band, 5)`` tissues, and their ``(band, 5, parameter)`` derivatives."""

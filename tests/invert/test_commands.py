@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -105,7 +106,7 @@ def test_a_calibrated_probe(rig, nm, clean, mucosa, calibration):
     assert (load_h5("k.h5")[:, 0] if calibration == "k.h5" else load("k.csv")) == pytest.approx(k, rel=0.01)
     save("tissue.csv", nm, clean * response)
     options = f"--standard standard.csv --calibration {calibration}"
-    shell(f"hsqtool invert-layers tissue.csv {options} --thickness-mm 0.3 -o out.csv")
+    assert "(Mie)" in shell(f"hsqtool invert-layers tissue.csv {options} --thickness-mm 0.3 -o out.csv").stderr
     value, low, high = load("out.csv").reshape(3, 4, -1)
     assert value == pytest.approx(mucosa, rel=0.02) and np.all((low < mucosa) & (mucosa < high))
     shell(f"hsqtool invert-layers c.csv {options} --layers 1 --fix background_500nm_per_mm=0 -o one.csv")
@@ -163,11 +164,22 @@ def test_wrong_options(nm, clean, options, status, message):
         (6, {"quantity": "fluorescence"}, "holds fluorescence"),
         (6, {"quantity": "counts"}, "--standard"),
         (6, {"history": [{"options": {"scene_text": SCENE.replace("[probe]", "[probe]\nna = 0.4")}}]}, "na = 0.4"),
+        (6, {"history": [{"options": {"scene_text": SCENE.replace("1.34", "1.4")}}]}, "n = 1.4"),
     ],
 )
 def test_spectra_that_do_not_fit_the_probe(rows, meta, message):
     with pytest.raises(DataError, match=message):
         read_measurements(Cube.from_array(np.ones((rows, 2)), Meta(wavelength_nm=[500, 600], **meta)), Setup())
+
+
+def test_a_simulation_with_another_anisotropy_is_noted(caplog):
+    meta = Meta(wavelength_nm=[500, 600], history=[{"options": {"scene_text": SCENE.replace("0.9", "0.8")}}])
+    read_measurements(Cube.from_array(np.ones((6, 2)), meta), Setup())
+    assert "g = 0.8" in caplog.text
+
+
+def test_the_rebuild_command_needs_a_path():
+    assert "Missing argument" in refused(f"{sys.executable} -m hsqtool.cli._probe", 2)
 
 
 def test_a_scene_describes_a_probe():

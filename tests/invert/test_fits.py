@@ -100,6 +100,39 @@ def test_nonsense_gives_no_number(fit, clean, rng, spoil):
     assert np.isnan(found.spectra).all() and found.problems
 
 
+@pytest.mark.parametrize(("omitted", "row"), [("top layer", 0), ("melanin", 2), ("factor", None)])
+def test_what_the_laws_omit_is_fitted_too(fit, model, mucosa, nm, rng, omitted, row):
+    truth = mucosa.copy()
+    if row is not None:
+        truth[row] += 0.1 * (nm / 500) ** -3 if row else 0.15 * mucosa[2]
+    data = model.reflectance(truth.T, 0.3).T * rng.normal(1, 0.01, (6, 26)) * (0.6 if row is None else 1)
+    found, values = fit(data, assumed=Assumptions(0.005))
+    assert len(found.added) == 1 and omitted in found.added[0] and list(values) == list(Tissue(nm).parameters)
+    assert np.abs(found.spectra[0] / truth - 1).mean() < 0.04
+
+
+def test_intervals_hold_a_gain_that_all_fibres_share(fit, clean, mucosa, rng):
+    assumed = Assumptions(0.005, shared_gain_error=0.03)
+    data = [clean * rng.normal(1, 0.02, clean.shape) * rng.normal(1, 0.03) for _ in range(30)]
+    _, low, high = np.swapaxes([fit(each, assumed=assumed)[0].spectra[:, 0] for each in data], 0, 1)
+    assert np.mean((low <= mucosa[0]) & (mucosa[0] <= high)) > 0.85
+
+
+def test_a_systematic_residual_widens_the_intervals(fit, clean, nm, rng):
+    data = clean * rng.normal(1, 0.02, clean.shape)
+    plain, rippled = (fit(data * (1 + size * np.sin(nm / 12)))[0].spectra[:, 3] for size in (0, 0.04))
+    assert np.mean(rippled[2] - rippled[1]) > 4 * np.mean(plain[2] - plain[1])
+
+
+def test_dense_bands_in_any_order_share_the_model_s_work(model, rng, monkeypatch):
+    nm = rng.permutation(np.linspace(400, 600, 800))
+    truth = np.array([150 / nm, 450 / nm, haemoglobin_mua(nm, mg_per_ml=2, saturation=0.6), 1000 / nm])
+    data, sizes, logarithm = model.reflectance(truth.T, 0.3).T, [], type(model).logarithm
+    monkeypatch.setattr(type(model), "logarithm", lambda self, at: sizes.append(len(at)) or logarithm(self, at))
+    found = fit_joint(model, Tissue(nm), data * rng.normal(1, 0.005, data.shape), thickness_mm=0.3)
+    assert found.spectra[0] == pytest.approx(truth, rel=0.01) and max(sizes) <= 101
+
+
 def test_a_hidden_layer_is_undetermined(fit, model, mucosa, rng):
     opaque = mucosa.copy()
     opaque[:2] = [[4], [4]]
