@@ -6,7 +6,7 @@ BIN := 2
 SIZE := 'shape = [96, 128]' 'photons = 1000'
 phantoms_KEYS := $(SIZE) 'blood_percent = [0.5, 1]' 'intralipid_percent = [0.5, 1]' 'ppix_uM = [1, 4, 16]'
 PHANTOM_NAMES := $(shell echo {A,B}{1,2}_{1..3})
-TRAIN_OPTIONS ?= --epochs 1
+TRAIN_OPTIONS ?= --epochs 1 --batch-size 256
 else
 BIN := 4
 PHANTOM_NAMES := $(shell echo {A,B}{1..4}_{1..5})

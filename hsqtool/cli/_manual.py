@@ -68,7 +68,7 @@ def _described(parameter: Any, context: Any) -> tuple[str, str]:
 
 def _examples(text: str) -> list[str]:
     """Set shell lines apart, and continue a long one before an option."""
-    lines = []
+    lines: list[str] = []
     for line in text.splitlines():
         first, *rest = re.split(r" (?=-)", line)
         lines += [first] if line.startswith(" ") or not lines else ["", first]

@@ -59,7 +59,7 @@ def average_repeats(spectra: Cube, keys: Sequence[NDArray[Any]], labels: Sequenc
         sd[index] = np.sqrt(
             np.square(repeats - mean[index]).sum(0, where=kept) / np.where(count > 1, count - 1, np.nan)
         )
-    note(f"{spectra.name}: averaged {spectra.shape[0]:,} spectra into {len(groups):,}, without {removed:,} spikes")
+    note(f"{spectra.name}: averaged {spectra.shape[0]:,} spectra into {len(groups):,}, leaving out {removed:,} spikes")
     meta = spectra.values().meta.take_rows(np.array([rows[0] for rows in groups.values()]))
     extra = {"sd": sd[:, None].astype(np.float32), "repeats": [len(rows) for rows in groups.values()]}
     meta = meta.replace(row_label={key: meta.row_label[key] for key in labels}, extra=extra)
