@@ -92,7 +92,7 @@ def command(
     Examples:
       hsqtool mc-simulate scene.toml | hsqtool invert-layers --thickness-mm 0.22 -o properties.csv
       hsqtool invert-layers r.h5 --calibration k.h5 --thickness-mm 0.3 --save-parameters fit.csv -o properties.csv
-      hsqtool invert-layers r.h5 --calibration k.h5 --layers 1 --fix saturation=1 -o properties.csv
+      hsqtool invert-layers phantom.h5 --calibration k.h5 --layers 1 --fix saturation=1 -o properties.csv
     """
     for other, names in _ONLY_FOR.items():
         for name in names.split() if other is not method else ():
