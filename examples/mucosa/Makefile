@@ -1,7 +1,8 @@
 # Absorption and scattering of both layers of normal and dysplastic mucosa, from six fibres (Wang et al. 2012).
 include ../common.mk
 
-mucosa_KEYS := $(if $(SMALL),'photons = 300_000')
+# The simulation's own noise is much the same at all wavelengths, so the fit takes it for a systematic error.
+mucosa_KEYS := 'photons = $(if $(SMALL),1_000_000,10_000_000)'
 $(eval $(call scan,mucosa))
 SCANS := $(OUT)/mucosa
 # METHOD=two-stage is the paper's algorithm.

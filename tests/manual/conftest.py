@@ -130,12 +130,12 @@ def probe():
     write("scene.toml", printed("monte-carlo.md", "toml", "[probe]").replace("1_000_000", "200_000"))
     write("probe.toml", printed("two-layer.md", "toml", "[probe]"))
     write("run.mci", MCI)
-    scan("mucosa", "../mucosa", "photons = 300_000")
+    scan("mucosa", "../mucosa", "photons = 1_000_000")
     dark = "--dark ../mucosa/reflectance_dark.h5"
     hsq(f"calibrate ../mucosa/reflectance_white.h5 {dark} -o spectralon.csv")
-    for name, file in (("phantom", "phantom.csv"), ("dysplastic", "tissue.csv")):
-        hsq(f"calibrate ../mucosa/{name}_reflectance.h5 {dark} -o {file}")
-    hsq(f"calibrate ../mucosa/phantom_reflectance.h5 {dark} --white ../mucosa/reflectance_white.h5 -o r.h5")
+    for name, signal, ratio in (("phantom", "phantom.csv", "phantom.h5"), ("dysplastic", "tissue.csv", "r.h5")):
+        line = f"calibrate ../mucosa/{name}_reflectance.h5 {dark}"
+        hsq(f"{line} -o {signal}", f"{line} --white ../mucosa/reflectance_white.h5 -o {ratio}")
     shell("cut -d, -f1,2 ../mucosa/truth/phantom.csv > mua.csv; cut -d, -f1,3 ../mucosa/truth/phantom.csv > musp.csv")
     write("phantoms.csv", "name,reflectance,mua_per_mm,musp_per_mm", "phantom,phantom.csv,mua.csv,musp.csv")
     hsq("calibrate-probe phantoms.csv --standard spectralon.csv -o k.h5")
