@@ -287,7 +287,7 @@ class Problem:
                 column = (weights * effect).ravel()
                 shared = column @ jacobian
                 pull = min(float(column @ residuals - shared @ inverse @ gradient), 0)
-                if (fall := pull**2 / max(column @ column - shared @ inverse @ shared, 1e-12)) > most:
+                if (fall := pull**2 / max(float(column @ column - shared @ inverse @ shared), 1e-12)) > most:
                     best, most = omission, fall
         return best
 
