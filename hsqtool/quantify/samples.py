@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from hsqtool.cube.errors import DataError
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
-from hsqtool.quantify.virtual import VirtualPhantoms, slow_waves
+from hsqtool.quantify.virtual import PHOTOPRODUCT_NM, VirtualPhantoms, slow_waves
 
-PHOTOPRODUCT_NM = 675.0
 _REAL_SHARE, _TISSUE_SHARE, _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.25, 0.1, 0.25
 _LEAST_NOISE = 5e-4
 _MOST_ESTIMATED = 100  # estimating recipes takes time as the square of their number
@@ -168,9 +167,9 @@ class Sampler:
             control = self._controls[rng.integers(len(self._controls), size=count)]
             glow = np.where(uniform(0, 1) < 0.2, control * 2 ** uniform(-2, 1), glow)
         if abs(axis[self.peak] - PHOTOPRODUCT_NM) > 25:
-            amount = np.maximum(samples.signal[:, None], 0.3 * self.typical_signal) * uniform(-1, 0.5).clip(0)
+            amount = np.maximum(samples.signal[:, None], 0.3 * self.typical_signal) * uniform(-2, 1).clip(0)
             width = uniform(8, 15)
-            glow += amount * band(PHOTOPRODUCT_NM + uniform(-5, 3), width, width * uniform(1, 1.3))
+            glow += amount * band(PHOTOPRODUCT_NM + uniform(-10, 3), width, width * uniform(1, 1.3))
         glow += rng.standard_normal(glow.shape, np.float32) * np.sqrt(self._shot * glow.clip(0))
         glow[:, : self.study.unlit] = 0
         return replace(samples, fluorescence=samples.fluorescence + glow)

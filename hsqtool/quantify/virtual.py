@@ -10,6 +10,7 @@ from hsqtool.optics.materials import haemoglobin_mua, melanin_mua
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array, Surrogate, fit_surrogate
 
+PHOTOPRODUCT_NM = 675.0
 _FAINT_SHARE = 0.2
 
 
@@ -37,6 +38,7 @@ class VirtualPhantoms:
     known: Array
     unit_uM: float
     floor: float
+    peak: int
     glow_residuals: Smoother
     bounce_residuals: Smoother
 
@@ -49,7 +51,14 @@ class VirtualPhantoms:
         )
         (glow, bounce), points = model.predict(known), np.log(known + _shift(known, 0.1))
         residuals = (study.fluorescence - glow) / (np.abs(glow) + floor), np.log(study.reflectance / bounce)
-        return cls(model, known, truth.mean(), floor, *(Smoother.fit(points, values) for values in residuals))
+        return cls(
+            model,
+            known,
+            truth.mean(),
+            floor,
+            study.peak_band(),
+            *(Smoother.fit(points, values) for values in residuals),
+        )
 
     @property
     def misfit(self) -> float:
@@ -96,7 +105,8 @@ class VirtualPhantoms:
     def _as_tissue(self, per_scattering: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return absorption over scattering, in the bands and at excitation.
 
-        Blood is less saturated, there may be melanin, and water and the slope of scattering differ.
+        Blood is less saturated, there may be melanin and a photoproduct, and water and the slope of
+        scattering differ.
         """
         model, each = self.model, (len(per_scattering), 1)
         axis = model.wavelength_nm.clip(300, 1000)
@@ -107,5 +117,9 @@ class VirtualPhantoms:
         pigment = np.abs(blood).max(1, keepdims=True) * (rng.random(each) < 0.5) * 10 ** rng.uniform(-3, -0.7, each)
         ratio = water + blood + per_scattering[:, -1:] * model.absorption[-1]
         ratio += pigment * melanin_mua(axis) / melanin_mua(axis[0])
+        # The photoproduct absorbs just short of where it emits, about as much as what it came from did at its peak.
+        source = np.maximum(per_scattering[:, -1:], per_scattering[:, :1]) * model.absorption[-1, self.peak]
+        centre = PHOTOPRODUCT_NM + rng.uniform(-18, -2, each)
+        ratio += source * rng.uniform(-3, 2, each).clip(0) * np.exp(-0.5 * ((axis - centre) / 11) ** 2)
         tilt = (axis / axis[0]) ** rng.normal(0, 0.5, each)
         return ratio * tilt, per_scattering @ model.excitation[:, None] + pigment

@@ -106,6 +106,14 @@ def test_what_is_nan(trained, rng):
     assert np.abs(predict(measure(0.3 * autofluorescence(bounce), bounce, rng)[0], dyed)[:, 0]).max() < 0.3
 
 
+def test_a_photoproduct_that_also_absorbs_is_familiar(trained, rng):
+    dose, glow, bounce = unseen(rng, 4, 12, 200)
+    glow = glow + 0.5 * glow.max(1, keepdims=True) * np.exp(-0.5 * ((BANDS - 668) / 11) ** 2)
+    bounce = bounce * (1 - 0.25 * np.exp(-0.5 * ((BANDS - 662) / 11) ** 2))
+    result = Predictor.from_file(trained[0]).pixels(*measure(glow, bounce, rng))
+    assert np.mean(np.abs(result[:, 0] - dose) < 2 * result[:, 1]) > 0.8
+
+
 def test_the_report_compares_methods_on_unseen_phantoms(trained):
     model, report = trained
     assert sorted(itertools.chain(*report["split"].values())) == sorted(f"p{index}" for index in range(40))
