@@ -129,7 +129,7 @@ class Sampler:
     def _virtual(self, virtual: VirtualPhantoms, count: int, rng: np.random.Generator) -> Samples:
         kind = rng.random(count) if self.adding.tissue else np.ones(count)
         tissue, stray = kind < _TISSUE_SHARE, kind < _TISSUE_SHARE + _STRAY_SHARE
-        glow, bounce, truth, own = virtual.draw(tissue, stray, rng)
+        glow, bounce, truth, own = virtual.draw(tissue, stray, rng, adds_tissue=self.adding.tissue)
         level = np.exp(rng.uniform(np.log(0.25), np.log(6), count))
         level[rng.random(count) >= _OTHER_NOISE_SHARE] = 1
         return Samples(*self._noisy(glow, bounce, level, rng), truth, own[:, self.peak], ~stray & (level == 1))

@@ -66,11 +66,12 @@ class VirtualPhantoms:
         return float(np.sqrt(np.mean(self.bounce_residuals.leftover**2)))
 
     def draw(
-        self, tissue: NDArray[np.bool_], stray: NDArray[np.bool_], rng: np.random.Generator
+        self, tissue: NDArray[np.bool_], stray: NDArray[np.bool_], rng: np.random.Generator, *, adds_tissue: bool
     ) -> tuple[Array, Array, Array, Array]:
         """Return fluorescence, reflectance, concentration and the photosensitizer's part of the fluorescence.
 
-        `stray` samples lie far from the measured media, and `tissue` ones also have tissue's pigments.
+        `stray` samples lie far from the measured media, and `tissue` ones also have tissue's pigments. With
+        `adds_tissue`, any may absorb as autofluorescence does.
         """
         model, known, count = self.model, self.known, len(tissue)
         amounts = self._amounts(stray, rng)
@@ -78,6 +79,9 @@ class VirtualPhantoms:
         per_scattering = amounts / scattering
         excited, ratio = per_scattering @ model.excitation[:, None], per_scattering @ model.absorption
         ratio[tissue], excited[tissue] = self._as_tissue(per_scattering[tissue], rng)
+        if adds_tissue:
+            absorbed = self._autofluorescent(per_scattering, rng)
+            excited, ratio = excited + absorbed[:, :1], ratio + absorbed[:, 1:]
         escape, bounce = model.spectra(np.ones(1), excited, ratio, scattering)
         glow = escape * (amounts @ model.emission)
 
@@ -101,6 +105,16 @@ class VirtualPhantoms:
         faint, usual = least * rng.uniform(-0.3, 1.2, count).clip(0), least * (1.3 * most / least) ** rng.random(count)
         amounts[:, 0], amounts[:, -1] = 1, np.where(rng.random(count) < _FAINT_SHARE, faint, usual)
         return amounts
+
+    def _autofluorescent(self, per_scattering: Array, rng: np.random.Generator) -> Array:
+        """Return, for a third of the samples, a weak blue absorption over scattering: at excitation, then in each band.
+
+        Whatever fluoresces also absorbs. The excitation is taken to lie just short of the first band.
+        """
+        each, axis = (len(per_scattering), 1), np.r_[self.model.wavelength_nm[0] - 15, self.model.wavelength_nm]
+        medium = np.abs(per_scattering[:, :-1] @ self.model.absorption[:-1]).max(1, keepdims=True)
+        size = medium * (rng.random(each) < 1 / 3) * 10 ** rng.uniform(-2.5, -0.8, each)
+        return size * np.exp(-0.5 * ((axis - rng.uniform(340, 450, each)) / rng.uniform(30, 80, each)) ** 2)
 
     def _as_tissue(self, per_scattering: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return absorption over scattering, in the bands and at excitation.
