@@ -213,7 +213,7 @@ def _exposure_ms(rows: list[Row]) -> float | None:
 
 def _labels(names: list[str]) -> dict[str, NDArray[Any]]:
     """Read row labels from column names such as ``skin [separation_mm=0.5; time_min=10]``."""
-    found = [re.fullmatch(r"(?s)(.*?) ?\[(\w+=[^;\]]*(?:; \w+=[^;\]]*)*)\]", name) for name in names]
+    found = [re.fullmatch(r"(?s)(.*?) ?\[(\w+=[^;[\]]*(?:; \w+=[^;[\]]*)*)\]", name) for name in names]
     rows = [{"name": m[1]} | dict(item.split("=", 1) for item in m[2].split("; ")) for m in found if m]
     if len(rows) < len(names) or any(row.keys() != rows[0].keys() for row in rows):
         return {"name": np.array(names)} if any(names) else {}

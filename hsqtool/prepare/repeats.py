@@ -34,6 +34,9 @@ def find_spikes(repeats: NDArray[np.float64]) -> NDArray[np.bool_]:
         residuals = values - (terms @ np.linalg.lstsq(terms, np.where(spikes, typical, values).T)[0]).T
         steps = np.pad(np.abs(np.diff(residuals, axis=0)), [(0, 0), (_WINDOW // 2,) * 2], "reflect")
         noise = np.median(sliding_window_view(steps, _WINDOW, axis=1), axis=(0, 2)) / 0.954
+        # A line narrower than the window has more shot noise than its surroundings show.
+        around = np.median(sliding_window_view(np.pad(np.abs(typical), _WINDOW // 2, "reflect"), _WINDOW), axis=1)
+        noise *= np.sqrt(np.divide(np.abs(typical), around, out=np.ones_like(around), where=around > 0).clip(1))
         excess = np.minimum(residuals, values - typical)
         spikes = excess > _SIGMAS * np.maximum(noise, np.median(noise)) + 0.05 * np.abs(typical - typical.min())
     return spikes

@@ -132,6 +132,7 @@ class _Region:
             trial_dual = np.linalg.inv(trial).mT
             inside = (_slack(trial, self.on_spectra) > 1e-9) & (_slack(trial_dual, self.on_amounts) > 1e-9)
             inside &= (trial @ at_peaks).max(2).min(1) > 0.1  # in heavy noise a spectrum could turn negative
+            inside &= np.abs(trial_dual).max((1, 2)) < 1e9  # or two could become the same, to rounding
             stride = np.where(inside, np.minimum(1.5 * stride, 0.85), stride / 3)
             mixing = np.where(inside[:, None, None], trial, mixing)
             dual = np.where(inside[:, None, None], trial_dual, dual)

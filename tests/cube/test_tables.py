@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import PUBLIC_DATA, needs_public_data
@@ -78,6 +78,7 @@ NAMES = st.text("ab =+-@',;\"µ[", min_size=1, max_size=6).filter(lambda name: n
 VALUES = arrays.arrays("f4", (2, 3), elements=st.floats(width=32, allow_infinity=False, allow_nan=False))
 
 
+@example(np.zeros((2, 3), "f4"), [";", "[a="], True)
 @given(VALUES, st.lists(NAMES, min_size=2, max_size=2), st.booleans())
 def test_spectra_and_their_labels_survive(values, names, labelled):
     labels = {"name": names} | ({"separation_mm": [0.25, 1], "site": names} if labelled else {})

@@ -38,7 +38,9 @@ def test_clean_spectra_are_recovered(model, nm, numbers):
     blood = haemoglobin_mua(nm, mg_per_ml=haemoglobin, saturation=saturation)
     truth = np.array([mua1 * (nm / 500) ** -2, musp1 * 500 / nm, blood, musp2 * (nm / 500) ** -0.5])
     found = fit_joint(model, Tissue(nm), model.reflectance(truth.T, thickness).T, thickness_mm=thickness)
-    assert found.spectra[0] == pytest.approx(truth, rel=0.01)
+    known = ~np.isnan(found.spectra[0])  # a thin, clear top layer is not determined at every wavelength
+    assert found.spectra[0][known] == pytest.approx(truth[known], rel=0.01)
+    assert known.mean() > 0.5
 
 
 @pytest.mark.parametrize(("gain", "stretch", "stated"), [(0, 0, True), (0.03, 0.1, True), (0.04, 0, False)])

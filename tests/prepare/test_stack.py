@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import BANDS, load_h5, refused, shell
 
@@ -19,6 +19,7 @@ NM = np.arange(400.0, 700)
 SHAPE = 50 + 1000 * np.exp(-0.5 * ((NM - 520) / 30) ** 2) + 3000 * np.exp(-0.5 * ((NM - 635) / 1.5) ** 2)
 
 
+@example(2, 190, 1)
 @given(st.integers(2, 9), st.integers(0, 1000), st.sampled_from([1e-12, 1, 1e12]))
 def test_spikes_are_found_but_not_narrow_lines_or_brighter_repeats(count, seed, scale):
     rng = np.random.default_rng(seed)

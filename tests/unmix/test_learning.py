@@ -283,6 +283,7 @@ def test_the_units_of_the_data_do_not_matter(mixture, learn, scale):
 
 @given(st.integers(0, 999), st.sampled_from([1, 2, 5, 40]), st.integers(1, 5), st.integers(1, 3), st.integers(0, 4))
 @example(225, 2, 5, 2, 2)
+@example(249, 2, 4, 2, 1)
 def test_any_small_table_gives_a_result_or_a_message(seed, rows, bands, count, way):
     rng = np.random.default_rng(seed)
     data = [rng.normal(size=(rows, bands)), rng.integers(0, 2, (rows, bands)), np.ones((rows, bands))][seed % 3]
