@@ -26,6 +26,13 @@ def _not_empty(value: str | None) -> str | None:
     return value
 
 
+def refuse_misuse(*rules: tuple[object, str]) -> None:
+    """Raise a usage error with the message of the first ``(is_wrong, message)`` that holds."""
+    for is_wrong, message in rules:
+        if is_wrong:
+            raise typer.BadParameter(message)
+
+
 def positive(text: str) -> float:
     """Parse a finite number above zero."""
     if not 0 < (value := float(text)) < math.inf:

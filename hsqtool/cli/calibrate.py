@@ -88,7 +88,7 @@ def command(
       hsqtool calibrate lamp.hdr --dark dark.hdr --white white.hdr --bin 4 -o r.h5
       hsqtool calibrate laser.hdr --dark dark.hdr --flat white.hdr --exposure-ms 200 --bin 4 -o f.h5
     """
-    for wrong, message in (
+    options.refuse_misuse(
         (
             white and (flat or response or standard),
             "--flat, --response and --standard are for fluorescence, not --white",
@@ -97,9 +97,7 @@ def command(
         (flat_band_nm is not None and not flat, "--flat-band-nm needs --flat"),
         (standard_exposure_ms and not standard, "--standard-exposure-ms needs --standard"),
         ((light_dark or light_exposure_ms or light_gain) and not (white or flat), "there is no --white or --flat"),
-    ):
-        if wrong:
-            raise typer.BadParameter(message)
+    )
     from hsqtool.cube.match import bands_within
     from hsqtool.cube.reader import open_cube
     from hsqtool.prepare import calibrate

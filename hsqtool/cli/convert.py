@@ -81,13 +81,11 @@ def command(
       hsqtool convert raw.hdr --split band -o 'band_{}nm.tif'
     """
     kept = {"rows": options.span(rows, "--rows"), "columns": options.span(columns, "--columns")}
-    for wrong, message in (
+    options.refuse_misuse(
         (cubes and not stack, "--cubes needs --stack"),
         (save_sd and stack != "rows", "--save-sd needs --stack rows"),
         (split and "{}" not in job.options["output"], "--split needs {} in the name given to -o"),
-    ):
-        if wrong:
-            raise typer.BadParameter(message)
+    )
     from hsqtool.cube.match import bands_within
     from hsqtool.prepare.bands import resample_bands
     from hsqtool.prepare.geometry import binned, crop, downsampled
