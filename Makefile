@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint man
+.PHONY: install demo test lint man bench
 .DELETE_ON_ERROR:
 
 install: $(INSTALLED)
@@ -22,6 +22,11 @@ lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/mypy" --platform win32 --cache-dir .mypy_cache/win32
+
+bench: $(INSTALLED)
+	"$(BIN)/python" -m pip install --quiet --editable '.[bench]'
+	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/commands.py $(BENCH)
 
 man: $(INSTALLED)
 	"$(BIN)/python" -m hsqtool.cli._manual man

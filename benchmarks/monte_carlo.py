@@ -4,12 +4,13 @@ Usage: python benchmarks/monte_carlo.py PATH_TO_MCML [mcml] [spectrum] [table]
 """
 
 import json
-import subprocess
+import shlex
 import sys
 import tempfile
-import time
 from contextlib import chdir
 from pathlib import Path
+
+from timing import once
 
 COMMAND = [sys.executable, "-m", "hsqtool", "mc-simulate"]
 SCENES = {  # photons, and layers as n mua mus g d in cm
@@ -46,17 +47,19 @@ def spectrum_scene(first_nm, last_nm):
 
 
 def seconds(*command):
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    return once(shlex.join(map(str, command))).seconds
+
+
+def mci(photons, layers):
+    lines = ["1.0", "1", "run.mco A", str(photons), "0.01 0.01", "100 100 30", str(len(layers)), "1", *layers, "1"]
+    return "\n".join(lines) + "\n"
 
 
 def rate(program, photons, layers):
-    lines = ["1.0", "1", "run.mco A", str(photons), "0.01 0.01", "100 100 30", str(len(layers)), "1", *layers, "1"]
-    Path("run.mci").write_text("\n".join(lines) + "\n")
-    return photons / seconds(*program, "run.mci"), Path("run.mco").read_text().split("\nRAT")[1].splitlines()[
-        2
-    ].split()[0]
+    """Return photons a second, and the diffuse reflectance."""
+    Path("run.mci").write_text(mci(photons, layers))
+    taken, totals = seconds(*program, "run.mci"), Path("run.mco").read_text().split("\nRAT")[1]
+    return photons / taken, totals.splitlines()[2].split()[0]
 
 
 def against_mcml(mcml):

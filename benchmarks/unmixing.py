@@ -1,7 +1,6 @@
 """Reproduce the figures in docs/unmixing.md. The peers, scikit-learn and pyMCR, are in the bench extra.
 
-    python benchmarks/unmixing.py [speed] [--megapixels 4] [--components 4] [--no-peers]
-    python benchmarks/unmixing.py mouse | ranges | learning
+    python benchmarks/unmixing.py tumour | mouse | ranges | learning
     python benchmarks/unmixing.py public --data FOLDER
 
 All but `public` are simulated. Its FOLDER holds amino-eem/amino.npz (X, conc_M, emission_nm, excitation_nm),
@@ -10,14 +9,10 @@ carbs-raman/carbs.npz (D, C, S), and samson/Samson.mat with Samson_GT.mat.
 
 import argparse
 import logging
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from pathlib import Path
 
-import h5py
 import numpy as np
 from scipy.io import loadmat
 from scipy.optimize import linear_sum_assignment
@@ -34,11 +29,6 @@ from hsqtool.unmix.starts import kmeans
 from hsqtool.unmix.study import Study
 
 AXIS_NM = np.arange(420, 721, 10.0)
-WIDTH = 2000
-PEAK_MEMORY = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1], shell=True, check=True);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 def peak(axis: np.ndarray, centre: np.ndarray | float, width: np.ndarray | float) -> np.ndarray:
@@ -46,70 +36,28 @@ def peak(axis: np.ndarray, centre: np.ndarray | float, width: np.ndarray | float
     return np.exp(-0.5 * ((axis - centre) / width) ** 2)
 
 
-def write_scene(path: Path, rows: int, count: int) -> np.ndarray:
-    """Write patches in which each source is present or not, and 9 pixels of one more. Return the spectra."""
-    rng = np.random.default_rng(0)
-    spectra = peak(AXIS_NM, np.linspace(460, 680, count)[:, None], 110 / count)
-    with h5py.File(path, "w") as file:
-        file["wavelength_nm"] = AXIS_NM
-        data = file.create_dataset("data", (rows, WIDTH, len(AXIS_NM)), "f4")
-        for top in range(0, rows, 100):
-            present = (rng.random((5, WIDTH // 20, count)) < 0.6).repeat(20, 0).repeat(20, 1)
-            amounts = present * rng.uniform(0.2, 2, present.shape)
-            amounts[..., -1] = 0
-            if top == 0:
-                amounts[39:42, 699:702, -1] = 10
-            noise = rng.standard_normal((100, WIDTH, len(AXIS_NM)), "f4")
-            data[top : top + 100] = amounts.astype("f4") @ spectra.astype("f4") + 0.02 * noise
-    return spectra
+def patches(rows: int, columns: int, count: int, *, rare: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Return patches in which each source is present or not, and the spectra. A `rare` last source fills 9 pixels."""
+    rng, spectra = np.random.default_rng(0), peak(AXIS_NM, np.linspace(460, 680, count)[:, None], 110 / count)
+    present = (rng.random((rows // 20, columns // 20, count)) < 0.6).repeat(20, 0).repeat(20, 1)
+    amounts = (present * rng.uniform(0.2, 2, present.shape)).astype("f4")
+    if rare:
+        amounts[..., -1] = 0
+        amounts[39:42, 699:702, -1] = 10
+    return amounts @ spectra.astype("f4") + 0.02 * rng.standard_normal((rows, columns, len(AXIS_NM)), "f4"), spectra
 
 
-def time_command(line: str, folder: str) -> tuple[float, float]:
-    """Return the best of two wall times, and the peak memory in MB of a third run."""
-    options = {"cwd": folder, "check": True, "capture_output": True}
-    memory = int(subprocess.run([sys.executable, "-c", PEAK_MEMORY, line], **options).stdout) / 1024
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        subprocess.run(line, shell=True, **options)
-        times.append(time.perf_counter() - start)
-    return min(times), memory
-
-
-def time_peers(pixels: np.ndarray, truth: np.ndarray) -> None:
-    """Time scikit-learn's defaults on every pixel, and ten of pyMCR's NNLS iterations on 1 in 200, scaled up."""
-    from pymcr.mcr import McrAR
+def tumour(_: argparse.Namespace) -> None:
+    """Look for a source that fills 9 of 4 million pixels."""
     from sklearn.decomposition import NMF
 
-    start = time.perf_counter()
-    found = NMF(len(truth)).fit(pixels.clip(0)).components_
-    seconds, angle = time.perf_counter() - start, paired_angles_deg(truth, found).max()
-    print(f"{seconds:8.2f} s {angle:14.1f} deg  scikit-learn NMF, in memory")
-    peer = McrAR(c_regr="NNLS", st_regr="NNLS", max_iter=10, tol_increase=None, tol_n_above_min=None)
-    start = time.perf_counter()
-    peer.fit(pixels[::200].astype(float), ST=truth + 0.1)
-    print(f"{(time.perf_counter() - start) * 2000 / peer.n_iter:8.2f} s {'':18}  pyMCR, ten iterations, extrapolated")
-
-
-def speed(options: argparse.Namespace) -> None:
-    """Time whole commands."""
-    with tempfile.TemporaryDirectory() as folder:
-        scene, count = Path(folder, "scene.h5"), options.components
-        truth = write_scene(scene, 100 * max(1, round(options.megapixels * 1e4 / WIDTH)), count)
-        for line in (
-            f"hsqtool unmix-nmf scene.h5 -k {count} --method archetypal",
-            f"hsqtool unmix-nmf scene.h5 -k {count}",
-            f"cat scene.h5 | hsqtool unmix-nmf -k {count}",
-            f"hsqtool unmix-mcr scene.h5 -k {count} --save-spectra s.csv",
-            "hsqtool unmix-mcr scene.h5 --library s.csv",
-        ):
-            seconds, memory = time_command(f"{line} -o a.h5", folder)
-            with h5py.File(Path(folder, "a.h5")) as file:
-                angle = paired_angles_deg(truth, file["extra/spectra"][()]).max()
-            print(f"{seconds:8.2f} s {memory:5.0f} MB {angle:5.1f} deg  {line}", flush=True)
-        if not options.no_peers:
-            with h5py.File(scene) as file:
-                time_peers(file["data"][()].reshape(-1, len(AXIS_NM)), truth)
+    data, truth = patches(2000, 2000, 4, rare=True)
+    study = Study([scene_of(data, AXIS_NM)])
+    found = {method: learn_nmf(study, 4, method=method).spectra for method in ("hals", "archetypal")}
+    found["mcr"] = learn_mcr(study, unnamed(4)).spectra
+    found["scikit-learn"] = NMF(4).fit(data.reshape(-1, len(AXIS_NM)).clip(0)).components_
+    for name, spectra in found.items():
+        print(f"{name}: worst angle {paired_angles_deg(truth, spectra).max():.1f} deg")
 
 
 def scene_of(data: np.ndarray, axis_nm: np.ndarray | None = None, **masks: dict[int, np.ndarray]) -> Scene:
@@ -222,12 +170,9 @@ def public(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, mouse, ranges, learning, public)}
+    parts = {part.__name__: part for part in (tumour, mouse, ranges, learning, public)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("part", nargs="?", choices=parts, default="speed")
-    parser.add_argument("--megapixels", type=float, default=4)
-    parser.add_argument("--components", type=int, default=4)
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, default=Path())
     options = parser.parse_args()
     logging.disable()

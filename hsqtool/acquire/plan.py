@@ -1,6 +1,5 @@
 """Which cubes a run takes, in what order, and what that costs in time, light and space."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hsqtool.acquire.rig_file import RigFile, Scan, Step
-from hsqtool.acquire.values import MAX_STEPS, NAME_PATTERN
+from hsqtool.acquire.values import MAX_STEPS, checked_name
 from hsqtool.cube.errors import DataError
 
 REFERENCES = {"white": "the white panel", "flat": "the uniform fluorescent target"}
@@ -73,10 +72,8 @@ class Plan:
         self.samples = list(samples or rig.samples or known or ["sample"])
         self.prescan_sample = rig.prescan.sample or self.samples[0]
         for name in (*self.samples, self.prescan_sample):
-            if name in REFERENCES or not re.fullmatch(NAME_PATTERN, name):
-                raise DataError(
-                    f"a sample cannot be called '{name}'; use letters, digits and _.+-, but not white or flat"
-                )
+            if checked_name(name) in REFERENCES:
+                raise DataError(f"a sample cannot be called '{name}', as a reference is")
             if known and name not in known:
                 raise DataError(f"there is no virtual sample '{name}'; choose from {', '.join(known[:50])}")
         times: list[Any] = rig.series.times_min if rig.series else [None]

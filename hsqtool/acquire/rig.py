@@ -15,7 +15,7 @@ from hsqtool.acquire.plan import REFERENCES, Plan
 from hsqtool.acquire.readout import Readout
 from hsqtool.acquire.rig_file import SELECTORS
 from hsqtool.cube.core import Block
-from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.errors import ENDING_SIGNALS, DataError, note
 
 if TYPE_CHECKING:
     from hsqtool.acquire.virtual.bench import Bench
@@ -24,7 +24,6 @@ Kind = TypeVar("Kind", bound=Device)
 TIMEOUT_S, OPENING_S, SIMULATING_S = 10.0, 2 * varispec.INITIALISING_S, 3600.0
 EXPOSURE_TOLERANCE = 0.05
 """How far a detector may round an exposure. The rounded one is what a cube records."""
-_ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _SUSPENDING = ("SIGTSTP", "SIGTTIN", "SIGTTOU")
 
 
@@ -100,9 +99,9 @@ class Rig:
             self._signal = self._signal or number
 
         if threading.current_thread() is threading.main_thread():
-            for name in (*_ENDING, *_SUSPENDING):
+            for name in (*ENDING_SIGNALS, *_SUSPENDING):
                 if (number := getattr(signal, name, None)) and signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._handlers[number] = signal.signal(number, mark if name in _ENDING else signal.SIG_IGN)
+                    self._handlers[number] = signal.signal(number, mark if name in ENDING_SIGNALS else signal.SIG_IGN)
 
     def check(self) -> None:
         """Give up if a signal has come, or a light has reached its limit."""

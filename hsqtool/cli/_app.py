@@ -13,7 +13,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from hsqtool import __version__
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import ENDING_SIGNALS, DataError
 
 
 def command_names() -> list[str]:
@@ -79,9 +79,9 @@ def _reporting(name: str, command: Callable[..., None]) -> Callable[..., None]:
         logger.addHandler(notes)
         try:
             command(**options)
-            sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            for stream in (sys.stdout, sys.stderr):  # or flushing them at the exit would fail too
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             raise typer.Exit(141) from None
         except DataError as error:
             fail(str(error))
@@ -97,7 +97,10 @@ def _reporting(name: str, command: Callable[..., None]) -> Callable[..., None]:
 
 def run(arguments: list[str]) -> None:
     """Run one command line, and exit."""
-    for name in ("SIGTERM", "SIGHUP"):  # unwind, so that temporary files are removed
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, and an output file would be given its number
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    for name in ENDING_SIGNALS:  # unwind, so that temporary files are removed
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
     gc.set_threshold(100_000)  # imports make many objects and no garbage

@@ -7,39 +7,42 @@ import inspect
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from hsqtool.cli._options import SHARED
+from hsqtool.cli._options import SHARED, Shared
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import note
 
 if TYPE_CHECKING:
     from hsqtool.cube.core import Cube
-    from hsqtool.cube.parallel import Progress
+    from hsqtool.cube.inputs import Source
+    from hsqtool.cube.output import Outputs
 
 
-def with_job(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the `shared` options, and a `Job` that acts on them as its first argument."""
+def with_job(*shared: str, family: Shared | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command its `family`'s options and the `shared` ones, and a `Job` that acts on them as first argument."""
+    chosen = (family or {}) | {name: option for name, option in SHARED.items() if name in shared}
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         own = list(inspect.signature(function).parameters.values())[1:]
         added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=SHARED[name][0], default=SHARED[name][1])
-            for name in SHARED
-            if name in shared
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+            for name, (annotation, default) in chosen.items()
         ]
 
         @functools.wraps(function)
         def command(**options: Any) -> None:
             from hsqtool.cube.inputs import track_inputs
+            from hsqtool.cube.output import Outputs
 
-            with track_inputs() as inputs:
-                job = Job(function.__module__.rpartition(".")[2].replace("_", "-"), options, inputs)
+            with track_inputs() as inputs, Outputs() as outputs:
+                job = Job(function.__module__.rpartition(".")[2].replace("_", "-"), options, inputs, outputs)
                 function(job, **{parameter.name: options[parameter.name] for parameter in own})
-                job.write_report()
+                job.finish()
 
         command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
@@ -67,25 +70,22 @@ class Job:
     """One run of a command.
 
     Open the inputs, call `check`, do the work, then `write`. What is put in `figures` goes to
-    ``--report`` at the end.
+    ``--report`` at the end. The files appear together when the command succeeds, or at ``outputs.commit()``.
     """
 
-    def __init__(self, command: str, options: dict[str, Any], inputs: Mapping[Any, str]) -> None:
-        self.command, self.options, self._inputs = command, options, inputs
+    def __init__(self, command: str, options: dict[str, Any], inputs: Mapping[Any, str], outputs: Outputs) -> None:
+        self.command, self.options, self._inputs, self.outputs = command, options, inputs, outputs
         self.threads: int | None = options.get("threads")
         self.force: bool = options.get("force", False)
         self.figures: dict[str, Any] = {}
 
-    def open(self, path: str, *, rewindable: bool = False, salvage: bool = False) -> Cube:
+    def open(self, path: str | Source, *, rewindable: bool = False, salvage: bool = False) -> Cube:
         """Open the main input. `rewindable` is for commands that read it more than once."""
         from hsqtool.cube.reader import open_cube
 
-        return open_cube(
-            path,
-            rewindable=rewindable,
-            salvage=salvage,
-            **{key: self.options.get(key) for key in ("dataset", "axes", "frame")},
-        )
+        layout = {key: self.options.get(key) for key in ("dataset", "axes", "frame")}
+        cube = open_cube(path, rewindable=rewindable, salvage=salvage, **layout)
+        return cube.with_meta(saturation_level=self.options.get("saturation_level") or cube.meta.saturation_level)
 
     def open_beside(self, path: str, *, rewindable: bool = False) -> Cube:
         """Open a cube that goes with the main input, and may be laid out as it is."""
@@ -94,26 +94,28 @@ class Job:
         frames = open_frames(path, rewindable=rewindable, dataset=self.options["dataset"], axes=self.options["axes"])
         return pick_frame(frames, self.options["frame"] if len(frames) > 1 else None)
 
-    def check(self, *more: str | os.PathLike[str], replaces: str = "result", binary: bool = True) -> None:
-        """Before any work, refuse ``-o``, ``--report``, ``--save-...`` or `more` if they are unsafe."""
+    def check(
+        self, *instead: str | os.PathLike[str], replaces: str = "result", binary: bool = True, cubes: bool = True
+    ) -> None:
+        """Before any work, refuse ``-o`` or the results `instead` of it, ``--save-...`` or ``--report`` if unsafe.
+
+        A command with ``--format`` writes `cubes`, whose names must then choose a format.
+        """
         from hsqtool.cube.output import check_output
         from hsqtool.cube.writer import output_format
 
-        named = {
-            key: path for key, path in self.options.items() if key in ("output", "report") or key.startswith("save_")
-        }
-        paths = [*filter(None, named.values()), *map(str, more)]
-        places = [path if path == "-" else os.path.realpath(path) for path in paths if path != os.devnull]
-        if len(set(places)) < len(places):
-            twice = max(places, key=places.count)
-            raise typer.BadParameter(f"two outputs would go to {'standard output' if twice == '-' else twice}")
-        output = named.get("output")
-        if output == "-" and binary and self.options.get("format") != "csv" and sys.stdout.isatty():
+        results = [*map(str, instead)] or [*filter(None, [self.options.get("output")])]
+        saved = [path for key, path in self.options.items() if key.startswith("save_") and path]
+        paths = [*results, *saved, *filter(None, [self.options.get("report")])]
+        places = Counter(path if path == "-" else os.path.realpath(path) for path in paths if path != os.devnull)
+        if twice := [place for place, count in places.items() if count > 1]:
+            raise typer.BadParameter(f"two outputs would go to {'standard output' if twice[0] == '-' else twice[0]}")
+        if "-" in results and binary and self.options.get("format") != "csv" and sys.stdout.isatty():
             raise typer.BadParameter("the result is binary; name a file with -o, or pipe it to another command")
-        if output and "format" in self.options:
-            output_format(output)
-        for path in paths:
-            check_output(path, force=self.force, replaces=replaces if path == output else "result")
+        for path in results + saved if cubes and "format" in self.options else ():
+            output_format(path)
+        for index, path in enumerate(paths):
+            check_output(path, force=self.force, replaces=replaces if index < len(results) else "result")
 
     def step(self) -> dict[str, Any]:
         """Return this run's entry for a history. It leaves out what cannot change the result."""
@@ -130,60 +132,48 @@ class Job:
         return history_step(self.command, options=json.loads(as_json(options)), inputs=list(self._inputs.values()))
 
     def write(
-        self, cube: Cube, path: str | os.PathLike[str] | None = None, *, judged: slice = slice(None), hint: str = ""
-    ) -> None:
-        """Write the result to ``-o``, or a side result to `path`.
+        self, cube: Cube, instead: str | os.PathLike[str] | None = None, *, judged: slice = slice(None), hint: str = ""
+    ) -> dict[str, Any]:
+        """Write the result to ``-o``, or one of several to a path `instead`. Return its figures.
 
         Invalid values are counted in the `judged` bands. `hint` says why they might all be invalid.
         """
+        figures = self._write(cube, instead, max_invalid=self.options.get("max_invalid", 1.0), judged=judged, hint=hint)
+        self.figures |= {} if instead else figures
+        return figures
+
+    def save(self, cube: Cube, path: str, *, hint: str = "") -> None:
+        """Write a side result, which ``--max-invalid`` does not judge."""
+        self._write(cube, path, hint=hint)
+
+    def _write(self, cube: Cube, path: str | os.PathLike[str] | None, **judging: Any) -> dict[str, Any]:
         from hsqtool.cube.writer import write_cube
 
-        with self.progress(self.command) as progress:
+        with progress_bar(self.command) as progress:
             written = write_cube(
                 cube,
                 path or self.options["output"],
                 step=self.step(),
                 force=self.force,
-                max_invalid=self.options.get("max_invalid", 1.0) if path is None else 1.0,
-                judged=judged,
-                hint=hint,
                 stream_format=self.options.get("format", "h5"),
                 threads=self.threads,
                 progress=progress,
+                outputs=self.outputs,
+                **judging,
             )
         if written.invalid:
             counted = f"{written.invalid:,} of {written.values:,} values ({written.invalid / written.values:.2%})"
             note(f"{f'{path}: ' if path else ''}{counted} are invalid (NaN)")
-        if path is None:
-            self.figures |= {"shape": cube.shape, "values": written.values, "invalid": written.invalid}
+        return {"shape": cube.shape, "values": written.values, "invalid": written.invalid}
 
-    def write_report(self) -> None:
-        """Write `figures` to ``--report``, if that was given."""
-        if path := self.options.get("report"):
-            from hsqtool.cube.output import write_text
+    def write_text(self, text: str, path: str = "-") -> None:
+        """Write text as UTF-8, by default to standard output."""
+        from hsqtool.cube.output import write_text
 
-            write_text(path, as_json(self.figures), force=self.force)
+        write_text(path, text, force=self.force, outputs=self.outputs)
 
-    @contextmanager
-    def progress(self, label: str) -> Iterator[Progress | None]:
-        """Yield a callback that draws a bar, if standard error is a terminal and the work takes a while."""
-        if not sys.stderr.isatty():
-            yield None
-            return
-        import time
-        from contextlib import ExitStack
-
-        started, bars = time.monotonic(), list[Any]()
-        with ExitStack() as stack:
-
-            def show(done: int, total: int) -> None:
-                if not bars and time.monotonic() - started > 1:
-                    from rich.console import Console
-                    from rich.progress import Progress as Bar
-
-                    bar = stack.enter_context(Bar(console=Console(stderr=True), transient=True, redirect_stdout=False))
-                    bars.extend((bar, bar.add_task(label)))
-                if bars:
-                    bars[0].update(bars[1], completed=done, total=total)
-
-            yield show
+    def finish(self) -> None:
+        """Write `figures` to ``--report``, if that was given, and let the files appear."""
+        if path := self.options.pop("report", None):
+            self.write_text(as_json(self.figures), path)
+        self.outputs.commit()

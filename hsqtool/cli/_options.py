@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hsqtool.cube.axes import stepped
+
 
 def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Any:
     """Declare an option that names a file other than the main input."""
@@ -54,11 +56,10 @@ def numbers(text: str, option: str) -> list[float]:
         values = [float(part) for part in text.split(":" if ":" in text else ",")]
         if ":" in text:
             first, last, step = values
-            count = math.floor((last - first) / step + 1e-9) + 1
-            values = [round(first + index * step, 9) for index in range(count if count <= 200_000 else 0)]
-        if values and all(map(math.isfinite, values)):
+            values = stepped(first, last, step, most=200_000)
+        if all(map(math.isfinite, values)):
             return values
-    except (ValueError, ZeroDivisionError, OverflowError):
+    except ValueError:
         pass
     raise typer.BadParameter(
         f"'{text}' is not a list such as 420,430,440 or a range FIRST:LAST:STEP", param_hint=option
@@ -119,10 +120,6 @@ Downsample = Annotated[
     float | None,
     typer.Option(min=1, max=64, metavar="FACTOR", help="Shrink by any factor, with bilinear interpolation."),
 ]
-SaturationLevel = Annotated[
-    float | None,
-    typer.Option(parser=positive, metavar="COUNTS", help="Counts at or above this are saturated, such as 4095."),
-]
 
 ExcitationBand = Annotated[
     str | None, typer.Option(metavar="LOW:HIGH", help="Dual-band: the reflectance band that stands in for excitation.")
@@ -132,7 +129,19 @@ FitRange = Annotated[
     str | None, typer.Option(metavar="LOW:HIGH", help="Dual-band: fit the spectra in this range only.")
 ]
 
-SHARED: dict[str, tuple[Any, Any]] = {
+Shared = dict[str, tuple[Any, Any]]
+"""Options for `_job.with_job`: the annotation and default of each, by name."""
+
+SHARED: Shared = {
+    "saturation_level": (
+        Annotated[
+            float | None,
+            typer.Option(
+                parser=positive, metavar="COUNTS", help="Counts at or above this are saturated, such as 4095."
+            ),
+        ],
+        None,
+    ),
     "output": (Annotated[str, output_option("The result: .h5, .hdr, .tif or .csv.")], "-"),
     "format": (Annotated[StreamFormat, typer.Option(help="The format on standard output.")], StreamFormat.h5),
     "max_invalid": (
@@ -169,8 +178,8 @@ SHARED: dict[str, tuple[Any, Any]] = {
         None,
     ),
 }
-"""Options that `_job.with_job` adds to a command, with their defaults."""
 
 READS_CUBE = ("dataset", "axes", "frame", "threads")
+READS_COUNTS = (*READS_CUBE, "saturation_level")
 WRITES_FILE = ("report", "force")
 WRITES_CUBE = ("output", "format", "max_invalid", *WRITES_FILE)

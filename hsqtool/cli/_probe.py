@@ -7,6 +7,7 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli._device import for_photons
 from hsqtool.cli._job import Job
+from hsqtool.cli._progress import progress_bar
 
 if TYPE_CHECKING:
     from hsqtool.invert.forward import ForwardModel
@@ -29,7 +30,7 @@ def load_model(job: Job, setup: "Setup") -> "ForwardModel":
     from hsqtool.invert.store import forward_model
 
     photons, device = int(job.options["photons"] or 0) or None, for_photons(job.options["device"])
-    with job.progress("building the probe's model") as progress:
+    with progress_bar("building the probe's model") as progress:
         return forward_model(setup, photons=photons, threads=job.threads, device=device, progress=progress)
 
 
@@ -41,7 +42,7 @@ def _rebuild(path: str, photons: Photons = None) -> None:
     from hsqtool.invert.store import built
 
     check_output(path, replaces="model")
-    with Job("rebuild", {}, {}).progress("building the probe's model") as progress:
+    with progress_bar("building the probe's model") as progress:
         write_model(built(Setup(), photons=int(photons or 0), progress=progress), path)
 
 

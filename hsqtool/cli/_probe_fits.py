@@ -8,8 +8,9 @@ import typer
 
 from hsqtool.cli._job import Job
 from hsqtool.cli._probe import load_model
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.core import one_blas_thread
-from hsqtool.cube.errors import DataError, note, reading
+from hsqtool.cube.errors import DataError, about, note
 from hsqtool.invert import results
 from hsqtool.invert.calibration import ASSUMED_GAIN_ERROR, Calibration
 from hsqtool.invert.forward import PROPERTIES
@@ -38,19 +39,20 @@ def joint(job: Job, measurements: Measurements, setup: Setup, calibration: Calib
     assumed = _assumptions(given, calibration)
     job.check()
     model, fits = load_model(job, setup), list[Fit]()
-    with job.progress("fitting") as progress, one_blas_thread():
+    with progress_bar("fitting") as progress, one_blas_thread():
         for values, errors, mm in zip(measurements.values, measurements.standard_error, thicknesses, strict=True):
             fits.append(fit_joint(model, tissue, values, thickness_mm=mm, standard_error=errors, assumptions=assumed))
             if progress:
                 progress(len(fits), len(measurements))
     job.figures["measurements"] = results.figures(measurements, tissue, fits)
     if given["save_residual"] and any(np.isfinite(fit.residuals).any() for fit in fits):
-        job.write(results.residual_cube(measurements, fits), given["save_residual"])  # wanted most when a fit fails
+        job.save(results.residual_cube(measurements, fits), given["save_residual"])
     if all(np.isnan(fit.spectra).all() for fit in fits):
+        job.outputs.commit()  # the residuals are wanted most when the fit fails
         raise DataError(f"{cube.name}: {'. '.join(fits[0].problems)}")
     job.write(results.properties_cube(measurements, tissue, fits))
     if given["save_parameters"]:
-        job.write(results.parameters_cube(measurements, tissue, fits), given["save_parameters"])
+        job.save(results.parameters_cube(measurements, tissue, fits), given["save_parameters"])
     _summarise(measurements, tissue, fits, measured=bool(calibration or fit_gain))
     if tissue.layers == 2 and not assumed.fit_thickness:
         _note_other_thicknesses(tissue, fits, thicknesses, assumed.thickness_error)
@@ -87,7 +89,7 @@ def _thicknesses(job: Job, measurements: Measurements, *, needed: bool) -> list[
     if needed and None in found:
         more = ", or --fit-thickness" if job.options["method"] == "joint" else ""
         raise typer.BadParameter(f"the top layer needs a thickness: give --thickness-mm, a label thickness_mm{more}")
-    with reading(measurements.cube.name, "spectra"):
+    with about(measurements.cube.name):
         for thickness in found:
             if thickness is not None:
                 check_thickness(thickness)
@@ -162,5 +164,8 @@ def two_stage(job: Job, measurements: Measurements, setup: Setup) -> None:
     for stage, path in (("fit", given["output"]), ("1nn", given["save_1nn"]), ("2nn", given["save_2nn"])):
         if path:
             cube = results.spectra_cube(measurements, np.array([each[stage] for each in stages]), PROPERTIES)
-            job.write(cube, None if stage == "fit" else path, hint=hint)
+            if stage == "fit":
+                job.write(cube, hint=hint)
+            else:
+                job.save(cube, path, hint=hint)
     note("the two-stage method errs by about 30%, and does not check that its result explains the data")

@@ -11,7 +11,6 @@ from hsqtool.cli import _options as options
 
 if TYPE_CHECKING:
     from hsqtool.cli._job import Job
-    from hsqtool.cube.core import Cube
     from hsqtool.cube.series import Member
 
 BAND_HELP = "a name, a number from 0, 635nm, or the mean of 620:640nm"
@@ -58,11 +57,6 @@ def own_mask(job: Job, member: Member) -> Any:
     return read_mask(path, member.cube) if path else None
 
 
-def saturating(job: Job, cube: Cube) -> Cube:
-    """Apply ``--saturation-level``."""
-    return cube.with_meta(saturation_level=job.options["saturation_level"] or cube.meta.saturation_level)
-
-
 def check_tables(*paths: str | None) -> None:
     """Refuse a table's name that promises another format."""
     from hsqtool.cube.output import is_stream
@@ -74,7 +68,6 @@ def check_tables(*paths: str | None) -> None:
 
 def write_rows(job: Job, path: str, rows: Sequence[Mapping[str, Any]]) -> None:
     """Write a tidy table, with empty cells where a row lacks a column."""
-    from hsqtool.cube.output import write_text
     from hsqtool.cube.table import format_table
 
     columns: list[str] = []
@@ -86,4 +79,4 @@ def write_rows(job: Job, path: str, rows: Sequence[Mapping[str, Any]]) -> None:
     def cells(row: Mapping[str, Any]) -> Iterable[Any]:
         return (float(f"{v:.9g}") if isinstance(v := row.get(key, ""), float) else v for key in columns)
 
-    write_text(path, format_table([columns, *map(cells, rows)]), force=job.force)
+    job.write_text(format_table([columns, *map(cells, rows)]), path)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hsqtool.cli import _options as options
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import DataError, note
 from hsqtool.unmix import MAX_COMPONENTS
 
@@ -48,34 +49,63 @@ Components = Annotated[
     str | None,
     typer.Option("--components", "-k", metavar="N|auto", callback=_count, help="The number of components."),
 ]
-Manifest = Annotated[
-    str | None, options.file_option(help="Unmix several cubes with shared spectra: a table of cube, output and masks.")
-]
-Weighting = Annotated[Weights, typer.Option(help="photon gives dim pixels and bands more say, as they are less noisy.")]
-SampleSize = Annotated[
-    int, typer.Option(min=100, max=100_000, metavar="N", help="About how many reduced pixels to learn from.")
-]
-MaxIterations = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The most iterations of a run.")]
-Ambiguity = Annotated[bool, typer.Option(help="Find how far the spectra and totals could move with as good a fit.")]
-RelativeTo = Annotated[
-    str | None,
-    typer.Option(
-        metavar="LABEL=VALUE",
-        callback=_label_and_value,
-        help="Divide the abundances of point spectra by their baseline's, as in time_min=0.",
+_File = str | None
+OPTIONS: options.Shared = {
+    "max_iterations": (
+        Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The most iterations of a run.")],
+        2000,
     ),
-]
-SaveSpectra = Annotated[str | None, options.file_option(help="Write the spectra, one for each band of the result.")]
-SaveAmbiguity = Annotated[str | None, options.file_option(help="Write the lowest and highest values of the spectra.")]
-SaveResidual = Annotated[str | None, options.file_option(help="Write each pixel's root-mean-square residual.")]
+    "mask": (options.Mask, None),
+    "manifest": (
+        Annotated[
+            _File,
+            options.file_option(help="Unmix several cubes with shared spectra: a table of cube, output and masks."),
+        ],
+        None,
+    ),
+    "weights": (
+        Annotated[Weights, typer.Option(help="photon gives dim pixels and bands more say, as they are less noisy.")],
+        Weights.equal,
+    ),
+    "sample_size": (
+        Annotated[
+            int, typer.Option(min=100, max=100_000, metavar="N", help="About how many reduced pixels to learn from.")
+        ],
+        2000,
+    ),
+    "ambiguity": (
+        Annotated[bool, typer.Option(help="Find how far the spectra and totals could move with as good a fit.")],
+        True,
+    ),
+    "relative_to": (
+        Annotated[
+            str | None,
+            typer.Option(
+                metavar="LABEL=VALUE",
+                callback=_label_and_value,
+                help="Divide the abundances of point spectra by their baseline's, as in time_min=0.",
+            ),
+        ],
+        None,
+    ),
+    **{
+        f"save_{name}": (Annotated[_File, options.file_option(help=f"Write {what}.")], None)
+        for name, what in (
+            ("spectra", "the spectra, one for each band of the result"),
+            ("ambiguity", "the lowest and highest values of the spectra"),
+            ("residual", "each pixel's root-mean-square residual"),
+        )
+    },
+    "seed": (options.Seed, 0),
+}
 
 
 @dataclass(frozen=True)
 class Item:
-    """A cube, where its results go, and its mask files by manifest column, such as ``only_in_af680``."""
+    """A cube, the outputs that a manifest gives it, and its mask files by column, such as ``only_in_af680``."""
 
     cube: Cube
-    output: str
+    output: str | None
     residual: str | None
     masks: dict[str, str | Path]
 
@@ -87,7 +117,7 @@ def open_items(job: Job) -> list[Item]:
         raise typer.BadParameter("--save-ambiguity cannot go with --no-ambiguity")
     masks = {"mask": given["mask"]} if given["mask"] else {}
     if not given["manifest"]:
-        return [Item(job.open(given["source"], rewindable=True), given["output"], given["save_residual"], masks)]
+        return [Item(job.open(given["source"], rewindable=True), None, given["save_residual"], masks)]
     if given["source"] != "-" or given["output"] != "-" or given["save_residual"]:
         raise typer.BadParameter("--manifest names each cube, output and residual; leave out CUBE, -o, --save-residual")
     from hsqtool.cube.manifest import read_manifest
@@ -105,17 +135,16 @@ def open_items(job: Job) -> list[Item]:
         output, residual = own.pop("output"), own.pop("residual", None)
         cube = job.open(str(path), rewindable=True)
         items.append(Item(cube, str(output), str(residual) if residual else None, masks | own))
-    given["output"] = None
     return items
 
 
 def make_scenes(job: Job, items: Sequence[Item], components: Sequence[Mapping[str, Any]] = ()) -> list[Scene]:
     """Read the masks, where a manifest's take the place of the components' own, and check the outputs."""
     from hsqtool.cube.reader import read_mask
+    from hsqtool.cube.signal import on_one_scale
     from hsqtool.cube.table import column_key
-    from hsqtool.cube.writer import output_format
     from hsqtool.unmix.kinetics import baseline_rows
-    from hsqtool.unmix.scene import Scene, on_one_scale
+    from hsqtool.unmix.scene import Scene
 
     scenes = []
     for item, cube in zip(items, on_one_scale([item.cube for item in items]), strict=True):
@@ -132,10 +161,7 @@ def make_scenes(job: Job, items: Sequence[Item], components: Sequence[Mapping[st
         scenes.append(Scene(cube, mask=mask, **regions))
         if job.options["relative_to"]:
             baseline_rows(item.cube, *job.options["relative_to"].split("=", 1))
-    listed = [path for item in items for path in (item.output, item.residual) if path and job.options["manifest"]]
-    job.check(*listed)
-    for path in filter(None, [*listed, *(path for key, path in job.options.items() if key.startswith("save_"))]):
-        output_format(path)
+    job.check(*(path for item in items for path in (item.output, item.residual) if path and item.output))
     return scenes
 
 
@@ -144,11 +170,11 @@ def read_study(job: Job, scenes: Sequence[Scene]) -> Study:
     from hsqtool.unmix.study import Study
 
     given = job.options
-    with job.progress("reading") as progress:
+    with progress_bar("reading") as progress:
         return Study(
             scenes,
             photon_weights=given["weights"] == Weights.photon,
-            size=given["sample"],
+            size=given["sample_size"],
             seed=given["seed"],
             threads=job.threads,
             progress=progress,
@@ -182,21 +208,18 @@ def write_results(job: Job, items: Sequence[Item], scenes: Sequence[Scene], unmi
     if given["save_ambiguity"] and not unmixing.ambiguity:
         raise typer.BadParameter("all spectra are fixed, so there is no ambiguity to save")
     for item, scene in zip(items, scenes, strict=True):
-        maps, given["output"] = Maps(unmixing, scene), item.output
-        if given["relative_to"]:
-            job.write(relative_to(maps, baseline_rows(item.cube, *given["relative_to"].split("=", 1))))
-        else:
-            job.write(maps.abundances())
+        maps, baseline = Maps(unmixing, scene), given["relative_to"]
+        result = relative_to(maps, baseline_rows(item.cube, *baseline.split("=", 1))) if baseline else maps.abundances()
+        counts = job.write(result, item.output)
         tallies.append(maps.tally())
-        if given["manifest"]:
-            counts = {key: job.figures.pop(key) for key in ("shape", "values", "invalid")}
+        if item.output:
             cubes.append({"cube": item.cube.name, "output": item.output, **counts})
         if item.residual:
-            job.write(maps.residual(), item.residual)
+            job.save(maps.residual(), item.residual)
     if given["save_spectra"]:
-        job.write(unmixing.table(), given["save_spectra"])
+        job.save(unmixing.table(), given["save_spectra"])
     if given["save_ambiguity"] and (found := unmixing.ambiguity):
         edges = np.stack([found.low, found.high], 1).reshape(-1, found.low.shape[1])
         names = [f"{name}_{edge}" for name in unmixing.names for edge in ("low", "high")]
-        job.write(unmixing.table(edges, names), given["save_ambiguity"])
+        job.save(unmixing.table(edges, names), given["save_ambiguity"])
     job.figures |= describe(unmixing, items[0].cube, tallies, cubes)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import typer
@@ -10,11 +9,12 @@ import typer
 from hsqtool.cli._unmix import REGIONS
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.inputs import folder_of
 from hsqtool.cube.reader import open_cube
+from hsqtool.cube.signal import on_one_scale
 from hsqtool.unmix import MAX_COMPONENTS
 from hsqtool.unmix.bands import library_at
 from hsqtool.unmix.components import default_names, position
-from hsqtool.unmix.scene import on_one_scale
 
 Entry = dict[str, Any]
 """The fields of a `Component`, and the paths of its masks."""
@@ -58,8 +58,7 @@ def _from_file(path: str) -> tuple[list[Entry], bool]:
     from hsqtool.cube.settings import read_toml
     from hsqtool.unmix.constraints_file import ConstraintsFile
 
-    file = read_toml(path, ConstraintsFile)
-    folder = Path() if path.startswith("/dev/") else Path(path).parent
+    file, folder = read_toml(path, ConstraintsFile), folder_of(path)
     entries = [table.model_dump(exclude_none=True) for table in file.component]
     return [entry | {key: folder / entry[key] for key in REGIONS if key in entry} for entry in entries], file.closure
 

@@ -14,6 +14,7 @@ import typer
 
 from hsqtool.cli import _options as options
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import DataError, note
 
 
@@ -69,27 +70,26 @@ def command(
       hsqtool acquire rig.toml -o scans
     """
     if example:
-        sys.stdout.write((Path(__file__).parents[1] / "acquire" / "rigs" / f"{example}.toml").read_text("utf-8"))
+        job.write_text((Path(__file__).parents[1] / "acquire" / "rigs" / f"{example}.toml").read_text("utf-8"))
         return
     from hsqtool.acquire.plan import Plan
     from hsqtool.acquire.rig_file import RigFile
+    from hsqtool.cube.inputs import folder_of
     from hsqtool.cube.settings import read_toml
 
-    start = Path(source).parent if os.path.isfile(source) and not source.startswith("/dev/") else Path()
-    plan = Plan(
-        read_toml(source, RigFile), start, samples=sample or (), only=[c.removesuffix(".h5") for c in only or ()]
-    )
+    cubes = [name.removesuffix(".h5") for name in only or ()]
+    plan = Plan(read_toml(source, RigFile), folder_of(source), samples=sample or (), only=cubes)
     job.check()
     if dry_run:
         job.figures |= plan.figures()
         if job.options["report"] != "-":
-            sys.stdout.write(plan.describe())
+            job.write_text(plan.describe())
         return
     from hsqtool.acquire.scan import acquire
 
     def run(into: str, finished: Callable[[str], None] | None) -> None:
         by_hand = not plan.rig.virtual and (len(plan.targets) > 1 or "manual" in plan.rig.drivers)
-        with job.progress("acquire") as progress:
+        with progress_bar("acquire") as progress:
             job.figures |= acquire(
                 plan,
                 into,
@@ -112,9 +112,8 @@ def command(
     path = Path(spool, f"{plan.takes[0].name}.h5")
     try:
         run(spool, None)
-        with open(path, "rb") as file:
-            shutil.copyfileobj(file, sys.stdout.buffer, 1 << 20)
-        sys.stdout.flush()
+        with open(path, "rb") as file, job.outputs.open("-") as out:
+            shutil.copyfileobj(file, out, 1 << 20)
         path.unlink()
     finally:
         if path.exists():
@@ -125,7 +124,7 @@ def command(
 
 def _announce(name: str) -> None:
     """Name a finished point. The scans go on if nobody listens any more."""
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         os.write(sys.stdout.fileno(), f"{name}\n".encode())
 
 

@@ -26,7 +26,7 @@ def _values(*names: str, help: str) -> Any:
     return file_option(*names, metavar="VALUES", help=help)
 
 
-@with_job(*options.READS_CUBE, *options.WRITES_CUBE)
+@with_job(*options.READS_COUNTS, *options.WRITES_CUBE)
 def command(
     job: Job,
     source: Annotated[str, options.main_input("RAW", "Raw counts.")] = "-",
@@ -64,7 +64,6 @@ def command(
     standard_exposure_ms: Annotated[
         float | None, typer.Option(parser=options.positive, metavar="MS", help="The exposure of that reading.")
     ] = None,
-    saturation_level: options.SaturationLevel = None,
     camera: Annotated[
         Camera | None, typer.Option(help="pushbroom averages the rows of references; staring never does.")
     ] = None,
@@ -106,8 +105,7 @@ def command(
 
     stated = {"exposure_ms": exposure_ms, "gain": gain, "irradiance_mw_per_cm2": irradiance}
     raw = _stating(job.open(source), stated)
-    level = saturation_level or raw.meta.saturation_level
-    raw = raw.with_meta(saturation_level=level, camera=camera or raw.meta.camera)
+    raw, level = raw.with_meta(camera=camera or raw.meta.camera), raw.meta.saturation_level
     darks = _dark(job, dark, level, dark_stack)
     own_dark = _dark(job, light_dark, level, dark_stack) if light_dark else None
     light = None

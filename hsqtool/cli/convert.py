@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from hsqtool.cube.core import Cube
 
 
-@with_job(*options.READS_CUBE, *options.WRITES_CUBE)
+@with_job(*options.READS_COUNTS, *options.WRITES_CUBE)
 def command(
     job: Job,
     source: Annotated[
@@ -32,7 +33,8 @@ def command(
         ),
     ] = None,
     bands: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Bands to keep, by number from 0 (0,5,10:20) or by name.")
+        str | None,
+        typer.Option(metavar="LIST", help="Bands to keep: numbers from 0 (0,5,10:20), names, 635nm or 620:640nm."),
     ] = None,
     range_nm: Annotated[
         str | None, typer.Option(metavar="LOW:HIGH", help="Keep the bands in this range, ends included.")
@@ -40,7 +42,6 @@ def command(
     resample_nm: Annotated[
         str | None, typer.Option(metavar="LIST", help="Resample to these wavelengths, given as for --wavelengths-nm.")
     ] = None,
-    saturation_level: options.SaturationLevel = None,
     salvage: Annotated[
         bool, typer.Option("--salvage", help="Take the finished part of an interrupted acquisition.")
     ] = False,
@@ -97,12 +98,9 @@ def command(
         cube = job.open(path, salvage=salvage, rewindable=bool(split or stack))
         if stated is not None:
             cube = cube.with_meta(wavelength_nm=stated)
-        if saturation_level:
-            cube = cube.with_meta(saturation_level=saturation_level)
         cube = crop(cube, **kept)
         if bands is not None:
-            names = [] if cube.meta.band_name is None else cube.meta.band_name.tolist()
-            cube = cube.select_bands(_band_numbers(bands, names, cube.shape[2]))
+            cube = cube.select_bands([band for text in bands.split(",") for band in _band_numbers(cube, text)])
         if range_nm is not None:
             cube = cube.select_bands(bands_within(cube, options.interval(range_nm, "--range-nm"), "--range-nm"))
         cube = downsampled(binned(cube, bin), downsample or 1)
@@ -126,16 +124,14 @@ def command(
         job.check()
         job.write(cube)
     if save_sd:
-        job.write(cube.from_array(cube.meta.extra["sd"], cube.meta.replace(extra={}), name=cube.name), save_sd)
+        job.save(cube.from_array(cube.meta.extra["sd"], cube.meta.replace(extra={}), name=cube.name), save_sd)
 
 
 def _write_parts(job: Job, cube: "Cube", by: str) -> None:
-    from hsqtool.cube.writer import output_format
     from hsqtool.prepare.split import split
 
-    pattern, job.options["output"] = job.options["output"], None
+    pattern = job.options["output"]
     parts = [(pattern.replace("{}", re.sub(r"[^\w.+-]|^\.", "_", name)), part) for name, part in split(cube, by)]
-    output_format(pattern)
     job.check(*(path for path, _ in parts))
     for path, part in parts:
         job.write(part, path)
@@ -154,17 +150,11 @@ def _wavelengths(text: str, option: str) -> list[float]:
     return values
 
 
-def _band_numbers(text: str, names: list[str], count: int) -> list[int]:
-    chosen: list[int] = []
-    for item in text.split(","):
-        if item in names:
-            chosen.append(names.index(item))
-        elif ":" in item and (within := range(count)[options.span(item, "--bands")]):
-            chosen += within
-        elif item.strip().removeprefix("-").isdecimal() and len(item) < 10:
-            chosen.append(int(item))
-        else:
-            raise typer.BadParameter(
-                f"'{item}' is not a band's number or name, or a range that holds one", param_hint="--bands"
-            )
-    return chosen
+def _band_numbers(cube: "Cube", text: str) -> Sequence[int]:
+    """Return the bands of one item of ``--bands``, where numbers may be negative or a range, as in Python."""
+    from hsqtool.prepare.choice import band_numbers
+
+    if re.fullmatch(r"-\d{1,9}", text := text.strip()):
+        return [int(text)]
+    ranged = re.fullmatch(r"[-\d]*:[-\d]*", text) and range(cube.shape[2])[options.span(text, "--bands")]
+    return ranged or band_numbers(cube, text)

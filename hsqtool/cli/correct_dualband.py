@@ -72,4 +72,4 @@ def command(
         hint="the scans may be unlike the phantoms, or reflectance in percent; see --extrapolate",
     )
     if save_corrected:
-        job.write(masked(correction.corrected(*pair, extrapolate=extrapolate), inside), save_corrected)
+        job.save(masked(correction.corrected(*pair, extrapolate=extrapolate), inside), save_corrected)

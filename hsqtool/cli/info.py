@@ -5,16 +5,16 @@ from typing import Annotated, Any
 import typer
 
 from hsqtool.cli._job import Job, as_json, with_job
-from hsqtool.cli._options import READS_CUBE, SaturationLevel, main_input
+from hsqtool.cli._options import READS_COUNTS, main_input
+from hsqtool.cli._progress import progress_bar
 
 
-@with_job(*READS_CUBE)
+@with_job(*READS_COUNTS)
 def command(
     job: Job,
     source: Annotated[str, main_input("CUBE", "A cube in any format, or a model.")] = "-",
     *,
     json: Annotated[bool, typer.Option("--json", help="Write JSON, for scripts.")] = False,
-    saturation_level: SaturationLevel = None,
 ) -> None:
     """Show a cube's shape, bands, invalid counts and history.
 
@@ -33,10 +33,9 @@ def command(
     except NotACube as found:
         facts = summarise_model(found.source)
     else:
-        cube = cube.with_meta(saturation_level=saturation_level or cube.meta.saturation_level)
-        with job.progress("info") as progress:
+        with progress_bar("info") as progress:
             facts = summarise(cube, threads=job.threads, progress=progress)
-    print(as_json(facts) if json else _as_text(facts), end="")
+    job.write_text(as_json(facts) if json else _as_text(facts))
 
 
 def _brief(value: Any) -> str:

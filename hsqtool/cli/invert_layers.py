@@ -102,13 +102,10 @@ def command(
         raise typer.BadParameter("one layer has no thickness, and is for --method joint", param_hint="--layers")
     from hsqtool.cli import _probe_fits as fits
     from hsqtool.cube.reader import open_cube
-    from hsqtool.cube.writer import output_format
     from hsqtool.invert.calibration import Calibration, check_collected
     from hsqtool.invert.measurements import read_measurements
     from hsqtool.invert.setup import Setup, read_setup
 
-    for saved in filter(None, (save_parameters, save_residual, save_1nn, save_2nn)):
-        output_format(saved)
     factors = Calibration.from_cube(open_cube(calibration)) if calibration else None
     setup = read_setup(probe) if probe else factors.setup if factors else Setup()
     if factors and factors.setup != setup:

@@ -7,10 +7,11 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli import _series as series
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import DataError, note
 
 
-@with_job(*options.READS_CUBE, "output", "format", *options.WRITES_FILE)
+@with_job(*options.READS_COUNTS, "output", "format", *options.WRITES_FILE)
 def command(
     job: Job,
     source: Annotated[str, options.main_input("CUBE", "Any cube.")] = "-",
@@ -46,7 +47,6 @@ def command(
     ] = None,
     grow: Annotated[int, typer.Option(min=0, max=9999, metavar="PIXELS", help="Move the edge outwards.")] = 0,
     invert: Annotated[bool, typer.Option("--invert", help="Keep what was not selected.")] = False,
-    saturation_level: options.SaturationLevel = None,
 ) -> None:
     """Make a mask: 1 where a pixel passes every test, and 0 elsewhere.
 
@@ -69,7 +69,7 @@ def command(
     from hsqtool.prepare.choice import band_numbers, main_bands
     from hsqtool.report.regions import read_regions
 
-    cube = series.saturating(job, job.open(source))
+    cube = job.open(source)
     size, bands = cube.shape[:2], band_numbers(cube, band) if band else main_bands(cube)
     if no_glare:
         check_quantity(cube, "reflectance", remedy="find glare in the result of 'hsqtool calibrate --white'")
@@ -81,7 +81,7 @@ def command(
     if mask:
         allowed &= read_mask(mask, cube)
     job.check()
-    with job.progress("mask") as progress:
+    with progress_bar("mask") as progress:
         planes = masks.read_planes(
             cube, bands, darkest=no_glare, novelty=max_novelty is not None, threads=job.threads, progress=progress
         )

@@ -1,7 +1,6 @@
 """``hsqtool mc-simulate``."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +8,8 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli._device import Device, PhotonDevice, for_photons
 from hsqtool.cli._job import Job, with_job
-from hsqtool.cube.errors import DataError
+from hsqtool.cli._progress import progress_bar
+from hsqtool.cube.errors import DataError, about
 
 if TYPE_CHECKING:
     from hsqtool.optics.plan import Plan
@@ -33,7 +33,7 @@ def _count(text: str | int) -> int:
 @with_job("threads", *options.WRITES_CUBE)
 def command(
     job: Job,
-    scene: Annotated[str, options.main_input("SCENE", "A scene in TOML, or MCML's .mci.")] = "-",
+    source: Annotated[str, options.main_input("SCENE", "A scene in TOML, or MCML's .mci.")] = "-",
     *,
     photons: Annotated[
         int | None,
@@ -78,13 +78,13 @@ def command(
     """
     if photons and target_error is not None:
         raise typer.BadParameter("give --photons or --target-error, not both")
-    from hsqtool.cube.inputs import read_text
+    from hsqtool.cube.inputs import folder_of, name_of, read_text
     from hsqtool.optics.mcml import is_mci
     from hsqtool.optics.plan import Plan
 
-    text, name = read_text(scene), "standard input" if scene == "-" else scene
+    text, name = read_text(source), name_of(source)
     saves = {"layers": save_layers, "fluence": save_fluence, "absorption": save_absorption}
-    with job.progress("mc-simulate") as progress:
+    with progress_bar("mc-simulate") as progress:
         try:
             plan = Plan(
                 photons or 1, seed, target_error, max_photons, max_steps, roulette_weight, job.threads, progress
@@ -104,7 +104,6 @@ def command(
             _run_mci(job, text, name, plan, photons)
             return
         from hsqtool.cube.settings import parse_toml
-        from hsqtool.cube.writer import output_format
         from hsqtool.optics.results import run_scene
         from hsqtool.optics.scene import Scene
 
@@ -113,37 +112,31 @@ def command(
             raise DataError(f"{name}: has no [grid], which --save-fluence and --save-absorption need")
         if method == "condensed" and (save_layers or setup.excitation_nm is not None):
             raise typer.BadParameter("fluorescence and --save-layers cannot be condensed", param_hint="--method")
-        for saved in filter(None, saves.values()):
-            output_format(saved)
-        try:
-            cases = setup.cases(
-                Path(scene).parent if Path(scene).is_file() and not scene.startswith("/dev/") else Path()
-            )
-            job.check()
+        with about(name):
+            cases = setup.cases(folder_of(source))
+        job.check()
+        with about(name):
             plan = plan.replace(photons=photons or setup.photons)
             result = run_scene(setup, cases, plan, method="direct" if save_layers else method.value)
-        except DataError as error:
-            raise DataError(f"{name}: {error}") from None
     job.options["scene_text"] = text  # the history then holds everything that made the result
     job.figures |= result.figures
     for key, path in saves.items():
         if path:
-            job.write(result.more[key], path)
+            job.save(result.more[key], path)
     job.write(result.cube)
 
 
 def _run_mci(job: Job, text: str, name: str, plan: "Plan", photons: int | None) -> None:
-    from hsqtool.cube.output import write_text
     from hsqtool.optics.mcml import check_replaceable, format_mco, parse_mci
     from hsqtool.optics.simulate import simulate
 
     runs = parse_mci(text, name)
-    job.options["output"] = None
-    job.check(*(run.output for run in runs))
+    job.check(*(run.output for run in runs), cubes=False)
     for run in () if job.force else runs:
         check_replaceable(run.output)
     job.figures["runs"] = []
     for run in runs:
         result = simulate(run.medium, grid=run.grid, plan=plan.replace(photons=photons or run.photons))
-        write_text(run.output, format_mco(run, result, seed=plan.seed), force=job.force)
+        job.write_text(format_mco(run, result, seed=plan.seed), run.output)
+        job.outputs.commit()  # runs are independent, and may take hours
         job.figures["runs"].append({"output": run.output} | result.figures())

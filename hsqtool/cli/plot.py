@@ -11,6 +11,7 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli import _series as series
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import DataError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ Colours = StrEnum("Colours", "viridis magma inferno plasma cividis gray")
 FileType = StrEnum("FileType", "png svg pdf")
 
 
-@with_job(*options.READS_CUBE, "force")
+@with_job(*options.READS_COUNTS, "force")
 def command(
     job: Job,
     source: Annotated[
@@ -58,7 +59,6 @@ def command(
     against: Annotated[
         str | None, typer.Option(metavar="LABEL", help="The x axis of a course or of kinetics. [default: time_min]")
     ] = None,
-    saturation_level: options.SaturationLevel = None,
     manifest: series.Manifest = None,
     cubes: series.Cubes = "cube",
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="A title above the figure.")] = None,
@@ -81,7 +81,7 @@ def command(
     ends = options.interval(limits, "--limits")
     if ends[0] == ends[1]:
         raise typer.BadParameter("give a range, such as 0:12", param_hint="--limits")
-    from hsqtool.cube.output import is_stream, open_output
+    from hsqtool.cube.output import is_stream
 
     suffix = file_type.value if is_stream(output) else Path(output).suffix.lower()[1:]
     if suffix not in list(FileType):
@@ -93,7 +93,7 @@ def command(
     job.check()  # again, now that every input is known
     if title:
         figure.suptitle(title, parse_math=False)
-    with open_output(output) as file:
+    with job.outputs.open(output) as file:
         save(figure, file, suffix, dpi=dpi)
 
 
@@ -102,24 +102,16 @@ def _file_figure(job: Job, look: "Look") -> "Figure":
     from hsqtool.cube.series import Member
     from hsqtool.report import figures
 
-    path = name = job.options["source"]
-    if not os.path.isdir(path):
-        source = Source.open(path)
-        piped, source, name = source.is_pipe or path == "-", source.spooled(), source.name
-        source.file.seek(0)
-        start = source.take(1 << 14)
-        if not start:
-            raise DataError(f"{name}: is empty{'; the command before this one failed, or no file was named' * piped}")
-        if figures.is_result_text(start.decode("utf-8-sig", "replace")):
+    opened: Source | str = job.options["source"]
+    if not os.path.isdir(job.options["source"]):
+        opened = Source.open(job.options["source"]).spooled()
+        if figures.is_result_text(opened.peek(1 << 14).decode("utf-8-sig", "replace")):
             job.check()
             _only_for(job, "images", "over", "mask", "region")
             _only_for(job, "spectra", "compare")
             kind, bands = job.options["kind"].value, job.options["band"] or ()
-            return figures.text_figure(source.text(start), name, look, kind=kind, bands=bands)
-        if piped:
-            source.file.seek(0)
-            path = f"/dev/fd/{source.file.fileno()}"
-    cube = job.open(path).replace(name=name)
+            return figures.text_figure(opened.text(), opened.name, look, kind=kind, bands=bands)
+    cube = job.open(opened)
     job.check()
     over = job.options["over"]
     return _cube_figure(job, Member(cube, files={"under": Path(over)} if over else {}), look)
@@ -146,7 +138,7 @@ def _cube_figure(job: Job, member: "Member", look: "Look") -> "Figure":
 def _series_figure(job: Job, look: "Look") -> "Figure":
     from hsqtool.cube.match import check_same_bands
     from hsqtool.cube.series import Member, check_same_scale
-    from hsqtool.report.curves import stacked
+    from hsqtool.prepare.stack import Listed, stack_rows
     from hsqtool.report.maps import montage_figure
     from hsqtool.report.style import MAX_PANELS
 
@@ -166,7 +158,7 @@ def _series_figure(job: Job, look: "Look") -> "Figure":
                 " choose a band by name with --band"
             )
     if spectra:
-        return _cube_figure(job, Member(stacked(members)), look)
+        return _cube_figure(job, Member(stack_rows(Listed.of(job.options["manifest"], members))), look)
     if len(members) > MAX_PANELS or len(job.options["band"] or ()) > 1 or job.options["kind"] not in ("auto", "map"):
         raise DataError(f"{job.options['manifest']}: a montage is a map of one band of up to {MAX_PANELS} images")
     _only_for(job, "spectra", "compare")
@@ -177,7 +169,7 @@ def _with_bands(job: Job, member: "Member", *, alone: bool) -> "Member":
     """Apply ``--band``. Without it, a map that must be drawn `alone` is its first named band."""
     from hsqtool.prepare.choice import choose_bands
 
-    cube = series.saturating(job, member.cube)
+    cube = member.cube
     if bands := job.options["band"]:
         cube = choose_bands(cube, bands)
     elif alone and cube.meta.band_name is not None and cube.meta.wavelength_nm is None:
@@ -197,7 +189,7 @@ def _view(job: Job, member: "Member", *, side: int) -> "View":
         scale = under.size[1] // cube.shape[1]
         under = replace(under, factor=under.factor / scale)
     regions = read_regions(job.options["region"] or (), cube)
-    with job.progress("plot") as progress:
+    with progress_bar("plot") as progress:
         pixels = thumbnail(masked(cube, inside), side=side, threads=job.threads, progress=progress)
     return View(cube, pixels, under, inside, regions)
 

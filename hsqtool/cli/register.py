@@ -7,6 +7,7 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli import _series as series
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import DataError, note
 
 if TYPE_CHECKING:
@@ -60,24 +61,20 @@ def command(
     series.check_tables(save_shifts)
     from hsqtool.cube.match import check_same_pixels
     from hsqtool.cube.series import time_series
-    from hsqtool.cube.writer import output_format
-    from hsqtool.prepare.registration import offset, shifted, working_factor
+    from hsqtool.prepare.registration import offset, working_factor
+    from hsqtool.prepare.shifting import read_shifts, shifted
 
     members = series.open_members(job, rewindable=True, more={"output": outputs})
     if shifts:
-        moves = _read_shifts(shifts, members[0].cube)
+        moves = read_shifts(shifts, members[0].cube)
         job.check()
         job.write(shifted(members[0].cube, moves))
         return
     target = job.open_beside(to, rewindable=True) if to else None
-    if manifest:
-        job.options["output"] = None
-        if unnamed := [member for member in members if "output" not in member.files]:
-            raise DataError(f"{manifest}: {unnamed[0].cube.name} has no output")
+    if manifest and (unnamed := [member for member in members if "output" not in member.files]):
+        raise DataError(f"{manifest}: {unnamed[0].cube.name} has no output")
     paths = [member.files["output"] for member in members if manifest]
     job.check(*paths)
-    for path in paths:
-        output_format(path)
     rows, results = list[dict[str, Any]](), []
     for group in time_series(members, series.listed(by)):
         first = target or group[0].cube
@@ -105,7 +102,7 @@ def _align(job: Job, cube: "Cube", member: "Member", factor: int, reach: float) 
     if separately is None:
         separately = cube.meta.wavelength_nm is not None or cube.meta.band_name is None
     inside = series.own_mask(job, member)
-    with job.progress("aligning") as progress:
+    with progress_bar("aligning") as progress:
         return align_bands(
             cube,
             factor=factor,
@@ -130,17 +127,3 @@ def _describe(member: "Member", moves: "Floats", errors: "Floats") -> list[dict[
         | {"right_px": round(right, 4), "down_px": round(down, 4), "error_px": round(errors[band], 4)}
         for band, (down, right) in enumerate(moves)
     ]
-
-
-def _read_shifts(path: str, cube: "Cube") -> "Floats":
-    import numpy as np
-
-    from hsqtool.cube.manifest import read_manifest
-
-    table = read_manifest(path, required=["right_px", "down_px"])
-    moves = np.column_stack([table.numbers("down_px"), table.numbers("right_px")])
-    if (moves == moves[0]).all():
-        return np.tile(moves[0], (cube.shape[2], 1))
-    if len(moves) != cube.shape[2]:
-        raise DataError(f"{path}: has {len(moves)} shifts that differ, but {cube.name} has {cube.shape[2]} bands")
-    return moves

@@ -8,6 +8,7 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli import _series as series
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import DataError, note
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _FITS_SHOWN = 8
 
 
-@with_job(*options.READS_CUBE, *options.WRITES_FILE)
+@with_job(*options.READS_COUNTS, *options.WRITES_FILE)
 def command(
     job: Job,
     source: Annotated[str, options.main_input("CUBE", "Any cube.")] = "-",
@@ -32,7 +33,6 @@ def command(
     ] = None,
     band: series.Bands = None,
     mask: options.Mask = None,
-    saturation_level: options.SaturationLevel = None,
     manifest: series.Manifest = None,
     cubes: series.Cubes = "cube",
     by: series.By = None,
@@ -90,7 +90,7 @@ def command(
         signal = _signal(members, calibration.signal if calibration else "")
     job.check(binary=False)
 
-    with job.progress("roi") as progress:
+    with progress_bar("roi") as progress:
         tables = [measure(group, _regions(job, group), threads=job.threads, progress=progress) for group in groups]
     rows = [row for table in tables for row in table]
     _count_invalid(job, rows, manifest or members[0].cube.name)
@@ -127,11 +127,11 @@ def command(
 def _prepared(job: Job, member: "Member") -> "Member":
     from hsqtool.prepare.choice import choose_bands
     from hsqtool.prepare.masks import masked
-    from hsqtool.report.statistics import MEASURES
+    from hsqtool.report.statistics import RESULTS
 
-    if taken := {"region", "band", "units", *MEASURES} & member.labels.keys():
+    if taken := {"region", *RESULTS} - {"true"} & member.labels.keys():
         raise DataError(f"{job.options['manifest']}: rename its column {min(taken)}, which the result also has")
-    cube = choose_bands(series.saturating(job, member.cube), job.options["band"] or ())
+    cube = choose_bands(member.cube, job.options["band"] or ())
     return replace(member, cube=masked(cube, series.own_mask(job, member)))
 
 

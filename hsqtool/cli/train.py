@@ -10,6 +10,7 @@ import typer
 from hsqtool.cli import _options as options
 from hsqtool.cli._device import Device, NetworkDevice, for_networks
 from hsqtool.cli._job import Job, with_job
+from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.errors import note
 
 
@@ -102,7 +103,7 @@ def command(
         open_cube(background) if background else None,
     )
     start = read_model(fine_tune) if fine_tune else None
-    with job.progress("reading phantoms") as progress:
+    with progress_bar("reading phantoms") as progress:
         study = read_study(source, seed=seed, threads=job.threads, progress=progress)
     job.check(replaces="model")  # again, now that every input is known
     # Small steps wait on the launching of kernels, and folds share cores better than they share a GPU.
@@ -132,7 +133,7 @@ def command(
         )
         note(f"{len(study.phantoms)} phantoms; recipe columns: {', '.join(study.recipe_names) or 'none'}")
         checkpoint = None if is_stream(output) else Path(f"{output}.resume")
-        with job.progress("training") as progress:
+        with progress_bar("training") as progress:
             model, report = train_network(
                 study,
                 choices,
@@ -142,10 +143,12 @@ def command(
                 threads=job.threads,
                 progress=progress,
             )
-    write_model(replace(model, history=(*(start.history if start else ()), step)), output, force=job.force)
+    model = replace(model, history=(*(start.history if start else ()), step))
+    write_model(model, output, force=job.force, outputs=job.outputs)
+    job.figures |= report
+    job.finish()
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
-    job.figures |= report
     _summarise(report)
 
 

@@ -32,7 +32,7 @@ def _each(metavar: str, help: str) -> Any:
 Repeated = list[str] | None
 
 
-@with_job(*options.READS_CUBE, *options.WRITES_CUBE)
+@with_job(*options.READS_CUBE, *options.WRITES_CUBE, family=unmix.OPTIONS)
 def command(
     job: Job,
     source: unmix.Source = "-",
@@ -55,17 +55,6 @@ def command(
     start: Annotated[Start, typer.Option(help="The first estimate of the other spectra.")] = Start.kmeans,
     stop: Annotated[Stop, typer.Option(help="paper stops when the misfit changes by under 0.1%.")] = Stop.converged,
     tighten: Annotated[bool, typer.Option(help="After converging, take the tightest of the equal fits.")] = True,
-    max_iterations: unmix.MaxIterations = 2000,
-    mask: options.Mask = None,
-    manifest: unmix.Manifest = None,
-    weights: unmix.Weighting = unmix.Weights.equal,
-    sample: unmix.SampleSize = 2000,
-    ambiguity: unmix.Ambiguity = True,
-    relative_to: unmix.RelativeTo = None,
-    save_spectra: unmix.SaveSpectra = None,
-    save_ambiguity: unmix.SaveAmbiguity = None,
-    save_residual: unmix.SaveResidual = None,
-    seed: options.Seed = 0,
 ) -> None:
     """Unmix with constraints or known spectra.
 
@@ -102,7 +91,7 @@ def command(
         study = unmix.read_study(job, scenes)
         entries, _ = describe_components(job.options, items[0].cube, max(unmix.choose_count(job, study), len(entries)))
     known = [Component(**{key: entry[key] for key in entry if key not in unmix.REGIONS}) for entry in entries]
-    if weights == unmix.Weights.equal and all(component.is_fixed for component in known):
+    if job.options["weights"] == unmix.Weights.equal and all(component.is_fixed for component in known):
         spectra = np.array([component.spectrum for component in known])
         unmixing = use_library(scenes, [component.name for component in known], spectra, closure=closure)
         used, cube = unmixing.weight > 0, items[0].cube
@@ -116,7 +105,7 @@ def command(
             closure=closure,
             paper=stop == Stop.paper,
             tighten=tighten,
-            max_iterations=max_iterations,
-            explore=ambiguity,
+            max_iterations=job.options["max_iterations"],
+            explore=job.options["ambiguity"],
         )
     unmix.write_results(job, items, scenes, unmixing)

@@ -18,7 +18,7 @@ class Method(StrEnum):
     archetypal = "archetypal"
 
 
-@with_job(*options.READS_CUBE, *options.WRITES_CUBE)
+@with_job(*options.READS_CUBE, *options.WRITES_CUBE, family=unmix.OPTIONS)
 def command(
     job: Job,
     source: unmix.Source = "-",
@@ -32,17 +32,6 @@ def command(
         float,
         typer.Option(parser=options.positive, metavar="SHARE", help="End a start when its misfit falls by less."),
     ] = 1e-4,
-    max_iterations: unmix.MaxIterations = 2000,
-    mask: options.Mask = None,
-    manifest: unmix.Manifest = None,
-    weights: unmix.Weighting = unmix.Weights.equal,
-    sample: unmix.SampleSize = 2000,
-    ambiguity: unmix.Ambiguity = True,
-    relative_to: unmix.RelativeTo = None,
-    save_spectra: unmix.SaveSpectra = None,
-    save_ambiguity: unmix.SaveAmbiguity = None,
-    save_residual: unmix.SaveResidual = None,
-    seed: options.Seed = 0,
 ) -> None:
     """Find spectra and their abundances blindly.
 
@@ -69,9 +58,9 @@ def command(
         method=method.value,
         starts=starts,
         tolerance=tolerance,
-        max_iterations=max_iterations,
-        explore=ambiguity,
-        seed=seed,
+        max_iterations=job.options["max_iterations"],
+        explore=job.options["ambiguity"],
+        seed=job.options["seed"],
         threads=job.threads,
     )
     unmix.write_results(job, items, scenes, unmixing)

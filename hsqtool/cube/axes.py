@@ -1,4 +1,6 @@
-"""Names of axes, as the letters y (row), x (column), b (band) and f (frame)."""
+"""Names of axes, as the letters y (row), x (column), b (band) and f (frame), and even steps along one."""
+
+import math
 
 from hsqtool.cube.errors import DataError
 
@@ -24,3 +26,17 @@ def parse_axes(text: str, count: int) -> str:
     if "?" in letters or len(set(letters)) != len(letters) or len(letters) != count:
         raise DataError(f"--axes {text} must name each of its {count} axes once, from row, column, band and frame")
     return "".join(letters)
+
+
+def stepped(first: float, last: float, step: float, *, most: int) -> list[float]:
+    """Return a range with both ends included, if it has 1 to `most` values.
+
+    Examples
+    --------
+    >>> stepped(0.1, 0.3, 0.1, most=9)
+    [0.1, 0.2, 0.3]
+    """
+    steps = (last - first) / step + 1e-9 if step else math.inf
+    if not 0 <= steps < most:
+        raise DataError(f"step must lead from first to last in under {most:,} steps")
+    return [round(first + index * step, 9) for index in range(math.floor(steps) + 1)]

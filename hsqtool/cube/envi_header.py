@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError
 
-_CLOSED = re.compile(r"\}\s*(;.*)?$")
+_CLOSED = re.compile(r"\}\s*([;#].*)?$")
 _FREE_TEXT = ("description", "history")
 
 
@@ -31,7 +31,7 @@ class Header:
             key = " ".join(key.lower().split())
             if not value and lines and lines[-1].startswith("{"):
                 value = lines.pop()
-            value = _braced(key, value, lines) if value.startswith("{") else value.partition(";")[0]
+            value = _braced(key, value, lines) if value.startswith("{") else re.split(r";|\s#", value)[0]
             self._fields.setdefault(key, set()).add(value.strip())
 
     def text(self, key: str, default: str = "") -> str:

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hsqtool.cube.inputs import Source
 
+ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+"""Those that terminals and schedulers stop a program with, and that it can catch. No system has them all."""
+
 
 class DataError(ValueError):
     """Input that cannot give a trustworthy result. The message names the file, cause and remedy."""
@@ -27,15 +30,23 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def reading(name: str, what: str) -> Iterator[None]:
-    """Put the file's name on errors from inside, where another library parses a damaged file."""
+def about(name: str) -> Iterator[None]:
+    """Put a name, such as a file's, before the message of a `DataError` from inside."""
     try:
         yield
     except DataError as error:
         if str(error).startswith(name):
             raise
         raise DataError(f"{name}: {error}") from None
-    except Exception as error:  # parsers raise almost anything on damaged bytes
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise DataError(f"{name}: damaged or cut short, not readable as {what} ({error})") from error
+
+
+@contextmanager
+def reading(name: str, what: str) -> Iterator[None]:
+    """Act as `about` does, and for any other error too, where another library parses a damaged file."""
+    with about(name):
+        try:
+            yield
+        except Exception as error:  # parsers raise almost anything on damaged bytes
+            if isinstance(error, DataError) or (isinstance(error, OSError) and error.errno):
+                raise
+            raise DataError(f"damaged or cut short, not readable as {what} ({error})") from error

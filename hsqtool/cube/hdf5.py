@@ -158,13 +158,15 @@ def describe(
     sizes = dict(zip(axes, data.shape, strict=True))
     shape = sizes.get("y", 1), sizes.get("x", 1), sizes.get("b", 1)
     check_shape(shape, name)
+    layout.check_claim(data.nbytes, source)
+    if not data.id.get_storage_size():
+        raise DataError(f"the values of /{path} were never written")
     meta = _read_meta(file, found, shape[2]) if path == "data" else Meta()
     if not own:
         meta = meta.replace(wavelength_nm=wavelengths)
     packing = {key: value for key, stated in _PACKING.items() if (value := attribute(data, stated)) is not None}
     plain = data.id.get_type().equal(h5py.h5t.py_create(data.dtype))
-    # Without storage HDF5 reports the size of a user block, less one, as the offset.
-    offset = data.id.get_offset() if plain and data.id.get_storage_size() else None
+    offset = data.id.get_offset() if plain and data.chunks is None else None
     if incomplete:
         return _finished_part(file, Description(path, axes, sizes, data.dtype, meta, None, None, packing))
     planes = _plane_offsets(data) if plain and axes == "yxb" and not file.userblock_size else None

@@ -8,12 +8,14 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 from hsqtool.cube.errors import DataError
 
 PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 64 << 20
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _ledgers: list[dict[tuple[int, int], str]] = []
 
@@ -32,6 +34,17 @@ def is_input(path: PathLike) -> bool:
     """Tell whether a file, under any name, was read inside `track_inputs`."""
     status = os.stat(path)
     return any((status.st_dev, status.st_ino) in ledger for ledger in _ledgers)
+
+
+def name_of(path: PathLike) -> str:
+    """Return what messages call an input."""
+    return "standard input" if os.fspath(path) == "-" else os.fspath(path)
+
+
+def folder_of(path: PathLike) -> Path:
+    """Return where the paths inside an input start from: its folder or, for a pipe, the current one."""
+    name = os.fspath(path)
+    return Path(name).parent if os.path.isfile(name) and not name.startswith("/dev/") else Path()
 
 
 def widen_pipe(descriptor: int) -> None:
@@ -57,8 +70,8 @@ def allow_open_files(count: int) -> None:
 class Source:
     """An open file or pipe. A file can be read from several threads at once."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self.file, self.name = file, name
+    def __init__(self, file: IO[bytes], path: PathLike) -> None:
+        self.file, self.path, self.name = file, path, name_of(path)
         self.is_pipe = not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         self._lock = threading.Lock()
         weakref.finalize(self, file.close)
@@ -66,13 +79,10 @@ class Source:
     @classmethod
     def open(cls, path: PathLike, *, track: bool = True) -> "Source":
         """Open a path, or standard input for ``-``."""
-        name = os.fspath(path)
-        if name == "-":
-            if os.isatty(0):
-                raise DataError("no input: name a file, or pipe one in")
-            source = cls(open(0, "rb", buffering=0, closefd=False), "standard input")  # noqa: SIM115
-        else:
-            source = cls(open(name, "rb", buffering=0), name)  # noqa: SIM115
+        standard = os.fspath(path) == "-"
+        if standard and os.isatty(0):
+            raise DataError("no input: name a file, or pipe one in")
+        source = cls(open(0 if standard else path, "rb", buffering=0, closefd=not standard), path)  # noqa: SIM115
         if source.is_pipe:
             widen_pipe(source.file.fileno())
         status = os.fstat(source.file.fileno())
@@ -81,11 +91,11 @@ class Source:
         return source
 
     @classmethod
-    def scratch(cls, name: str) -> "Source":
+    def scratch(cls, name: PathLike) -> "Source":
         """Return an unnamed temporary file."""
         import tempfile
 
-        return cls(tempfile.TemporaryFile(), name)
+        return cls(tempfile.TemporaryFile(buffering=0), name)
 
     @property
     def size(self) -> int:
@@ -94,12 +104,12 @@ class Source:
 
     def append(self, data: Any) -> int:
         """Add bytes to a scratch file and return where they start."""
-        offset = self.file.seek(0, os.SEEK_END)
+        offset, left = self.file.seek(0, os.SEEK_END), memoryview(data)
         try:
-            self.file.write(data)
-            self.file.flush()
+            while left:
+                left = left[self.file.write(left) :]
         except OSError as error:
-            if error.errno != errno.ENOSPC:
+            if error.errno not in NO_ROOM:
                 raise
             raise DataError(f"{self.name}: no room for a temporary copy; point TMPDIR to a larger disk") from None
         return offset
@@ -111,6 +121,12 @@ class Source:
             parts.append(part)
             count -= len(part)
         return b"".join(parts)
+
+    def peek(self, count: int) -> bytes:
+        """Return up to `count` of a file's next bytes, and leave them to be taken."""
+        taken = self.take(count)
+        self.file.seek(-len(taken), os.SEEK_CUR)
+        return taken
 
     def read_at(self, offset: int, buffer: memoryview) -> None:
         """Fill a byte buffer from a position in a file."""
@@ -129,10 +145,11 @@ class Source:
         """Return a file with this source's content, of which `start` has already been taken."""
         if not self.is_pipe:
             return self
-        copy = Source.scratch(self.name)
+        copy = Source.scratch(self.path)
         copy.append(start)
         while part := self.file.read(1 << 20):
             copy.append(part)
+        copy.file.seek(0)
         return copy
 
     def text(self, start: bytes = b"") -> str:
@@ -140,7 +157,14 @@ class Source:
         too_long = not self.is_pipe and self.size > MAX_TEXT_BYTES
         if too_long or len(data := start + self.take(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES:
             raise DataError(f"{self.name}: is not a cube, and is over the {MAX_TEXT_BYTES >> 20} MB limit for text")
+        if not data:
+            raise self.empty()
         return data.decode("utf-8-sig", errors="replace")
+
+    def empty(self) -> DataError:
+        """Return the error for an input with nothing in it."""
+        piped = self.path == "-" or not os.path.isfile(self.path)
+        return DataError(f"{self.name}: is empty{'; the command before this one failed, or no file was named' * piped}")
 
 
 def read_text(path: PathLike) -> str:

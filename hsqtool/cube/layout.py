@@ -12,6 +12,7 @@ from hsqtool.cube.inputs import Source
 
 Shape = tuple[int, int, int]
 MAX_FRAMES = 10_000
+_LARGE_BYTES, _MOST_COMPRESSION = 1 << 30, 2000  # deflate reaches 1,032
 
 
 def check_frames(count: int, name: str) -> int:
@@ -19,6 +20,15 @@ def check_frames(count: int, name: str) -> int:
     if not 1 <= count <= MAX_FRAMES:
         raise DataError(f"{name}: has {count} frames, not 1 to {MAX_FRAMES:,}; check the order of its axes")
     return count
+
+
+def check_claim(size: int, source: Source) -> None:
+    """Refuse a file whose header claims `size` bytes of values, if that is large and more than compression explains."""
+    if size > _LARGE_BYTES and not source.is_pipe and size > _MOST_COMPRESSION * source.size:
+        raise DataError(
+            f"{source.name}: claims {size / 1e9:,.1f} GB of values in {source.size:,} bytes; it is damaged, or its"
+            " values were never written"
+        )
 
 
 def raw_bytes(array: Block) -> memoryview:

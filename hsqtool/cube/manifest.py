@@ -1,7 +1,10 @@
 """Tables with named columns and one row per item, such as phantoms.csv."""
 
 import os
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hsqtool.cube.errors import DataError
-from hsqtool.cube.inputs import PathLike, read_text
-from hsqtool.cube.table import Row, Table, column_key, is_missing, is_number, plain_text
+from hsqtool.cube.decoration import undecorated
+from hsqtool.cube.errors import DataError, about, note
+from hsqtool.cube.inputs import PathLike, folder_of, name_of, read_text
+from hsqtool.cube.table import Row, Table, column_key, is_comment, is_missing, is_number, plain_text
+
+Required = Sequence[str | tuple[str, ...]]
 
 
-def _key(name: str) -> str:
+def loose_key(name: str) -> str:
+    """Return a column name without case, punctuation or the breaks between its words."""
     return name if is_number(name) else column_key(name).replace("_", "")
 
 
@@ -30,19 +37,12 @@ class Manifest:
 
     @classmethod
     def below(cls, table: Table, header: Row, folder: Path = Path()) -> "Manifest":
-        """Take the rows under a header, less comments and repeats of the header."""
+        """Take the rows under a header, less comments, repeats of the header, units and a total."""
         names = [plain_text(cell) for cell in header.cells]
-        keys = [_key(name) for name in names if name]
-        if len(set(keys)) < len(keys):
-            raise table.error(header, f"two columns are named {max(keys, key=keys.count)}")
+        if twice := [key for key, count in Counter(map(loose_key, filter(None, names))).items() if count > 1]:
+            raise table.error(header, f"two columns are named {twice[0]}")
         rows = [row for row in table.rows if row.line > header.line and row.cells != header.cells]
-        rows = [row for row in rows if not (row.cells[0].startswith("#") and len(row.cells) < len(names))]
-        percent = {index for index, name in enumerate(names) if "percent" in _key(name)}
-        rows = (
-            [Row(line, [c.rstrip("% ") if i in percent else c for i, c in enumerate(cells)]) for line, cells in rows]
-            if percent
-            else rows
-        )
+        rows = undecorated(table, names, [row for row in rows if not (is_comment(row) and len(row.cells) < len(names))])
         if not rows:
             raise DataError(f"{table.name}: has a header but no rows")
         for row in rows:
@@ -57,19 +57,19 @@ class Manifest:
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        return {_key(name): index for index, name in enumerate(self.names)}
+        return {loose_key(name): index for index, name in enumerate(self.names)}
 
     def __contains__(self, name: str) -> bool:
-        return _key(name) in self._columns
+        return loose_key(name) in self._columns
 
     def index(self, name: str) -> int:
         """Return a column's position."""
-        return self._columns[_key(name)]
+        return self._columns[loose_key(name)]
 
     def others(self, *known: str) -> list[str]:
         """Return the names of the columns besides `known`."""
-        keys = set(map(_key, known))
-        return [name for name in self.names if name and _key(name) not in keys]
+        keys = set(map(loose_key, known))
+        return [name for name in self.names if name and loose_key(name) not in keys]
 
     def text(self, name: str) -> list[str]:
         """Return a column as text; empty where the cell, or the whole column, is absent."""
@@ -92,9 +92,23 @@ class Manifest:
 
     def column(self, name: str) -> NDArray[Any]:
         """Return a column as numbers if it is numeric and not ``name``, and otherwise as text."""
-        if _key(name) != "name" and self.is_numeric(name):
+        if loose_key(name) != "name" and self.is_numeric(name):
             return self.numbers(name, allow_missing=True)
-        return np.array(self.text(name))
+        return np.array(self.labels(name))
+
+    def labels(self, name: str) -> list[str]:
+        """Return a column of text that rows are grouped by, with each accent in one Unicode form."""
+        cells = [unicodedata.normalize("NFC", cell) for cell in self.text(name)]
+        spellings: dict[str, str] = {}
+        for cell in cells:
+            if (first := spellings.setdefault(cell.casefold(), cell)) != cell:
+                note(f"{self.table.name}: {first} and {cell} differ only in case, and count as two values of {name}")
+                break
+        return cells
+
+    def about(self, index: int) -> AbstractContextManager[None]:
+        """Return a context that puts a row's place before the errors from inside."""
+        return about(f"{self.table.name}, line {self.rows[index].line}")
 
     def optional_paths(self, name: str) -> list[Path | None]:
         """Return a column of paths, relative to the manifest; None where a cell is empty."""
@@ -111,22 +125,25 @@ class Manifest:
         return [path for path in paths if path]
 
 
-def read_manifest(path: PathLike, *, required: Sequence[str | tuple[str, ...]]) -> Manifest:
+def read_manifest(path: PathLike, *, required: Required) -> Manifest:
     """Read a table whose header, which may follow title rows, has the `required` columns; of a tuple, any one."""
-    name, choices = os.fspath(path), [(column,) if isinstance(column, str) else column for column in required]
-    wanted = {" or ".join(names): set(map(_key, names)) for names in choices}
+    return parse_manifest(read_text(path), name_of(path), required=required, folder=folder_of(path))
+
+
+def parse_manifest(text: str, name: str, *, required: Required, folder: Path = Path()) -> Manifest:
+    """Do as `read_manifest` does, with the text of a table."""
+    choices = [(column,) if isinstance(column, str) else column for column in required]
+    wanted = {" or ".join(names): set(map(loose_key, names)) for names in choices}
 
     def absent(row: Row) -> list[str]:
-        keys = set(map(_key, row.cells[:200]))
+        keys = set(map(loose_key, row.cells[:200]))
         return [column for column, names in wanted.items() if not names & keys]
 
     def matches(row: Row) -> float:
         return len(wanted) - len(lacking) if (lacking := absent(row)) else 1000
 
-    table = Table.parse(read_text(path), "standard input" if name == "-" else name, score=matches)
+    table = Table.parse(text, name, score=matches)
     header = max(table.rows[:300], key=matches, default=Row(0, []))
     if lacking := absent(header):
         raise DataError(f"{table.name}: has no column {', '.join(lacking)}; its header must name {', '.join(wanted)}")
-    return Manifest.below(
-        table, header, Path(path).parent if Path(path).is_file() and not name.startswith("/dev/") else Path()
-    )
+    return Manifest.below(table, header, folder)

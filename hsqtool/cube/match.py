@@ -34,6 +34,10 @@ def check_same_crop(cube: Cube, other: Cube, *fields: str) -> None:
     cropped = any(meta.first_column is not None for meta in (cube.meta, other.meta))
     if (own or 1) != (binning or 1) and (cropped or None not in (own, binning)):
         raise DataError(f"{other.name}: is binned by {binning or 1:g} but {cube.name} by {own or 1:g}; bin them alike")
+    _check_same_origin(cube, other, *fields)
+
+
+def _check_same_origin(cube: Cube, other: Cube, *fields: str) -> None:
     for field in fields:
         mine, theirs = getattr(cube.meta, field), getattr(other.meta, field)
         if None not in (mine, theirs) and mine != theirs:
@@ -41,6 +45,18 @@ def check_same_crop(cube: Cube, other: Cube, *fields: str) -> None:
             raise DataError(
                 f"{other.name}: was cropped from {axis} {theirs} but {cube.name} from {mine}; crop them alike"
             )
+
+
+def drawn_scale(drawing: Cube, cube: Cube) -> int:
+    """Return how many pixels of a mask or label image span one of a cube: it may be drawn before binning."""
+    (rows, columns, _), (height, width, _), binning = cube.shape, drawing.shape, cube.meta.binning or 1
+    scale = 1 if (height, width) == (rows, columns) or binning % 1 else int(binning)
+    if (height // scale, width // scale) != (rows, columns):
+        turned = (width, height) == (rows, columns) or (width // scale, height // scale) == (rows, columns)
+        remedy = "it is transposed" if turned else "crop and bin them alike"
+        raise DataError(f"{drawing.name}: is {height} x {width} but {cube.name} is {rows} x {columns}; {remedy}")
+    _check_same_origin(cube, drawing, "first_row", "first_column")
+    return scale
 
 
 def check_same_bands(cube: Cube, other: Cube) -> None:

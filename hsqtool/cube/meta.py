@@ -14,6 +14,7 @@ from hsqtool.cube.errors import DataError, note
 FORMAT = 1
 SETTINGS = ("exposure_ms", "gain", "irradiance_mw_per_cm2")
 """What the signal is proportional to. Each is known per band, per labelled row, or not at all."""
+MS_PER_UNIT = {"s": 1e3, "sec": 1e3, "ms": 1.0, "msec": 1.0, "us": 1e-3, "usec": 1e-3, "µs": 1e-3}
 PER_BAND = ("wavelength_nm", "excitation_nm", "fwhm_nm", "band_name", *SETTINGS)
 SCALARS: dict[str, type] = {
     "quantity": str,

@@ -13,7 +13,7 @@ from hsqtool.cube import hdf5
 from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.inputs import PathLike, Source
 from hsqtool.cube.meta import FORMAT, check_format
-from hsqtool.cube.output import check_output, open_output
+from hsqtool.cube.output import Outputs, check_output, joining
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ModelFile:
         return {key.removeprefix(f"{prefix}/"): a for key, a in self.arrays.items() if key.startswith(f"{prefix}/")}
 
 
-def write_model(model: ModelFile, path: PathLike, *, force: bool = False) -> None:
+def write_model(model: ModelFile, path: PathLike, *, force: bool = False, outputs: Outputs | None = None) -> None:
     """Write a model, whole or not at all. It may replace an older model."""
     check_output(path, force=force, replaces="model")
     buffer = io.BytesIO()
@@ -39,7 +39,7 @@ def write_model(model: ModelFile, path: PathLike, *, force: bool = False) -> Non
         file.attrs.update(kind="model", hsqtool_format=FORMAT, method=model.method)
         file.attrs.update(details=json.dumps(model.details), history=json.dumps(model.history))
         hdf5.write_small(file, model.arrays)
-    with open_output(path) as out:
+    with joining(outputs) as outputs, outputs.open(path) as out:
         out.write(buffer.getbuffer())
 
 

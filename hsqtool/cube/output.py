@@ -1,19 +1,20 @@
 """Safe output: files appear whole or not at all, and never replace what cannot be made again."""
 
-import errno
 import importlib
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from hsqtool.cube.errors import DataError
-from hsqtool.cube.inputs import PathLike, Source, is_input, widen_pipe
+from hsqtool.cube.inputs import NO_ROOM, PathLike, Source, is_input, widen_pipe
+from hsqtool.cube.locks import locked
 
 FORMATS = {".h5": "hdf5", ".hdf5": "hdf5", ".hdr": "envi", ".tif": "tiff", ".tiff": "tiff", ".csv": "table"}
 _MAGIC = {b"\x89HDF\r\n\x1a\n": "hdf5", b"II*\0": "tiff", b"MM\0*": "tiff", b"II+\0": "tiff", b"MM\0+": "tiff"}
+_PATIENCE_S = 5.0  # renaming takes less, so the lock is then another program's
 
 
 def format_of_bytes(start: bytes) -> str | None:
@@ -34,7 +35,7 @@ def _precious(path: Path, replaces: str) -> str | None:
     if is_input(path):
         return "an input of this command"
     source = Source.open(path, track=False)
-    kind = format_of_bytes(source.take(8)) or FORMATS.get(path.suffix.lower())
+    kind = format_of_bytes(source.peek(8)) or FORMATS.get(path.suffix.lower())
     if source.size == 0:
         return None
     if kind in (None, "table"):
@@ -43,7 +44,6 @@ def _precious(path: Path, replaces: str) -> str | None:
         return "the data of an ENVI cube" if header_beside(path) else None
     origin = None
     with suppress(Exception):  # whatever cannot be read is not known to be a result
-        source.file.seek(0)
         origin = importlib.import_module(f"hsqtool.cube.{kind}").origin(source)
     if origin in ("result", replaces):
         return None
@@ -64,45 +64,108 @@ def check_output(path: PathLike, *, force: bool = False, replaces: str = "result
         raise DataError(f"{path}: the folder {path.parent} does not exist; create it first")
     if not os.access(path.parent, os.W_OK):
         raise DataError(f"{path}: the folder {path.parent} is read-only")
-    reasons = {path: _precious(path, replaces)} if path.exists() and not force else {}
-    if path.suffix.lower() == ".hdr":
-        from hsqtool.cube.envi import data_path
+    with _in_turn([path]):
+        reasons = {path: _precious(path, replaces)} if path.exists() and not force else {}
+        if path.suffix.lower() == ".hdr":
+            from hsqtool.cube.envi import data_path
 
-        data = data_path(path)
-        if data.exists() and not force and (is_input(data) or not (path.exists() and path.stat().st_size)):
-            reasons[data] = "an input of this command" if is_input(data) else "not a result of hsqtool"
+            data = data_path(path)
+            if data.exists() and not force and (is_input(data) or not (path.exists() and path.stat().st_size)):
+                reasons[data] = "an input of this command" if is_input(data) else "not a result of hsqtool"
     for file, reason in reasons.items():
         if reason:
             raise DataError(f"{file}: is {reason}, so it is kept; choose another name, or replace it with --force")
 
 
+class Outputs:
+    """Files that are written under temporary names, and take their own together once all are whole.
+
+    Leaving the context commits them or, after an exception, removes them.
+    """
+
+    def __init__(self) -> None:
+        self._temporary: list[Path] = []
+        self._whole: dict[Path, Path] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        try:
+            if failure is None:
+                self.commit()
+        finally:
+            for temporary in self._temporary:
+                with suppress(OSError):
+                    temporary.unlink()
+
+    @contextmanager
+    def named(self, path: PathLike) -> Iterator[Path]:
+        """Yield the temporary name of a file. Call `check_output` first."""
+        path = Path(path)
+        self._temporary.append(temporary := path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.part"))
+        with _naming(path, temporary):
+            yield temporary
+        self._whole[temporary] = path
+
+    @contextmanager
+    def open(self, path: PathLike) -> Iterator[IO[bytes]]:
+        """Yield a binary file for `path`. A pipe, or ``-`` for standard output, is written at once."""
+        if is_stream(path):
+            standard = os.fspath(path) == "-"
+            with (
+                _naming("standard output" if standard else path),
+                open(sys.stdout.fileno() if standard else path, "wb", closefd=not standard) as file,
+            ):
+                widen_pipe(file.fileno())
+                yield file
+        else:
+            with self.named(path) as temporary, open(temporary, "xb") as file:
+                yield file
+
+    def commit(self) -> None:
+        """Give the files that are whole their names."""
+        with _in_turn(self._whole.values()):
+            try:
+                self._rename()
+            except (KeyboardInterrupt, SystemExit):  # the old files may be gone, so the new ones must take their place
+                self._rename()
+                raise
+        self._whole = {}
+
+    def _rename(self) -> None:
+        """Remove old files, last first, so that no moment shows one, such as an ENVI header, beside a new one."""
+        waiting = [(temporary, path) for temporary, path in self._whole.items() if temporary.exists()]
+        for _, path in waiting[:0:-1]:
+            path.unlink(missing_ok=True)
+        for temporary, path in waiting:
+            with _naming(path, temporary):
+                os.replace(temporary, path)
+
+
+def joining(outputs: Outputs | None) -> AbstractContextManager[Outputs]:
+    """Return a context for `outputs`, which their owner commits, or else for new ones."""
+    return Outputs() if outputs is None else nullcontext(outputs)
+
+
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary name that becomes `path` on success, and is removed otherwise."""
-    path = Path(path)
-    temporary = path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.part")
+def _in_turn(paths: Iterable[Path]) -> Iterator[None]:
+    """Keep other runs from renaming files beside these. Folders are locked in one order, so none waits for ever."""
+    with ExitStack() as stack:
+        for folder in sorted({os.path.realpath(folder) for folder in {path.parent for path in paths}}):
+            stack.enter_context(locked(folder, patience_s=_PATIENCE_S))
+        yield
+
+
+@contextmanager
+def _naming(path: PathLike, temporary: Path | None = None) -> Iterator[None]:
+    """Put an output's own name on the errors of writing it."""
     try:
-        yield temporary
-        os.replace(temporary, path)
+        yield
     except OSError as error:
         if error.filename in (None, str(temporary)):
-            error.filename = str(path)
+            error.filename = os.fspath(path)
         raise
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def open_output(path: PathLike) -> Iterator[IO[bytes]]:
-    """Yield a binary file for `path` (``-`` is standard output). Call `check_output` first."""
-    if is_stream(path):
-        standard = os.fspath(path) == "-"
-        with open(sys.stdout.fileno() if standard else path, "wb", closefd=not standard) as file:
-            widen_pipe(file.fileno())
-            yield file
-    else:
-        with replacing(path) as temporary, open(temporary, "xb") as file:
-            yield file
 
 
 def reserve(file: IO[bytes], size: int) -> None:
@@ -111,12 +174,12 @@ def reserve(file: IO[bytes], size: int) -> None:
         try:
             os.posix_fallocate(file.fileno(), 0, size)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno in NO_ROOM:
                 raise
 
 
-def write_text(path: PathLike, text: str, *, force: bool = False) -> None:
-    """Write a whole text file safely."""
+def write_text(path: PathLike, text: str, *, force: bool = False, outputs: Outputs | None = None) -> None:
+    """Write a whole text file safely, by itself or as one of `outputs`."""
     check_output(path, force=force)
-    with open_output(path) as file:
+    with joining(outputs) as outputs, outputs.open(path) as file:
         file.write(text.encode(errors="backslashreplace"))

@@ -1,6 +1,5 @@
 """Opening a cube in any supported format."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +8,12 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.inputs import PathLike, Source
+from hsqtool.cube.match import drawn_scale
 from hsqtool.cube.output import format_of_bytes
 
 
 def open_frames(
-    path: PathLike,
+    path: PathLike | Source,
     *,
     dataset: str | None = None,
     axes: str | None = None,
@@ -26,18 +26,17 @@ def open_frames(
     """
     from hsqtool.cube import envi
 
-    file, kind = Path(path), None
-    if os.fspath(path) != "-" and file.is_dir():
-        from hsqtool.cube import tiff
+    file = Path(path.path if isinstance(path, Source) else path)
+    standard = str(file) == "-"
+    if not standard and file.is_dir():
+        from hsqtool.cube.tiff_folder import read_folder
 
-        return [tiff.read_folder(file)]
+        return [read_folder(file)]
     if file.suffix.lower() == ".hdr":
         return [envi.read(file)]
-    source = Source.open(path)
-    start = source.take(8)
-    if not start:
-        cause = "; the command before this one failed, or no file was named" if os.fspath(path) == "-" else ""
-        raise DataError(f"{source.name}: is empty{cause}")
+    source = path if isinstance(path, Source) else Source.open(path)
+    if not (start := source.take(8)):
+        raise source.empty()
     kind = format_of_bytes(start) or ("hdf5" if start.startswith(b"MATLAB 7") else None)
     if kind == "hdf5":
         from hsqtool.cube import hdf5, stream
@@ -49,7 +48,7 @@ def open_frames(
         from hsqtool.cube import tiff
 
         return tiff.read_frames(source.spooled(start), axes=axes)
-    if os.fspath(path) != "-" and not source.is_pipe and (header := envi.header_beside(file)):
+    if not standard and file.is_file() and (header := envi.header_beside(file)):
         return [envi.read(header, file)]
     if start.startswith(b"ENVI") and not start[4:5].isalpha():
         raise DataError(f"{source.name}: is an ENVI header, which is read by its name, ending in .hdr, beside its data")
@@ -59,7 +58,7 @@ def open_frames(
 
 
 def open_cube(
-    path: PathLike,
+    path: PathLike | Source,
     *,
     dataset: str | None = None,
     axes: str | None = None,
@@ -73,6 +72,7 @@ def open_cube(
     ----------
     path
         HDF5, either file of an ENVI pair, TIFF, a folder of TIFFs or a table; a pipe; or ``-``.
+        It may be open already, and unread.
     dataset, axes
         For another program's HDF5: the cube's path, and its axes, such as ``"band,row,column"``.
         `axes` also applies to a plain TIFF. Files that state their own layout ignore both.
@@ -98,11 +98,8 @@ def read_mask(path: PathLike, like: Cube, *, allow_empty: bool = False) -> NDArr
 
     It may be drawn on the cube as it was before binning; a bin is then inside if all of it is.
     """
-    mask, (rows, columns, _), binning = open_cube(path), like.shape, like.meta.binning or 1
-    step = 1 if mask.shape[:2] == (rows, columns) or binning % 1 else int(binning)
-    if (mask.shape[0] // step, mask.shape[1] // step) != (rows, columns):
-        hint = ", transposed" if mask.shape[1::-1] == like.shape[:2] else "; crop them alike"
-        raise DataError(f"{mask.name}: the mask is {mask.shape[:2]} but {like.name} is {like.shape[:2]}{hint}")
+    mask, (rows, columns, _) = open_cube(path), like.shape
+    step = drawn_scale(mask, like)
     parts = []
     for block in mask.blocks():
         inside = (block != 0) & (block == block)

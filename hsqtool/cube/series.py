@@ -58,7 +58,7 @@ def read_series(
         elif key in (TIME, DOSE):
             labels[key] = table.numbers(column).tolist()
         else:
-            labels[key if key == "name" else column] = table.text(column)
+            labels[key if key == "name" else column] = table.labels(column)
     files |= {key: _paths(table, text) for key, text in more.items()}
     members = []
     for row, file in enumerate(paths):

@@ -1,13 +1,14 @@
 """TOML files, checked against a pydantic model."""
 
-import os
 import tomllib
-from typing import TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
+import numpy as np
 import pydantic
 
-from hsqtool.cube.errors import DataError
-from hsqtool.cube.inputs import PathLike, read_text
+from hsqtool.cube.axes import stepped
+from hsqtool.cube.errors import DataError, about
+from hsqtool.cube.inputs import PathLike, name_of, read_text
 
 
 class Settings(pydantic.BaseModel):
@@ -16,22 +17,59 @@ class Settings(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
 
+Number = Annotated[float, pydantic.Field(strict=True, allow_inf_nan=False)]
+_MOST_STEPS = 100_000
+
+
+class Steps(Settings):
+    """Values from `first` to `last`: `step` apart, or `count` of them, evenly spaced or with `log` in even ratios."""
+
+    first: Number
+    last: Number
+    step: Number | None = None
+    count: Annotated[int, pydantic.Field(ge=1, le=_MOST_STEPS)] | None = None
+    log: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.step is None) == (self.count is None):
+            raise ValueError("a range has first, last, and either step or count")
+        if self.log and (self.count is None or min(self.first, self.last) <= 0):
+            raise ValueError("log steps need a count, and ends above zero")
+        self.values()
+        return self
+
+    def values(self) -> list[float]:
+        """Return the values, with both ends."""
+        if self.count is None:
+            return stepped(self.first, self.last, self.step or 0, most=_MOST_STEPS)
+        return (np.geomspace if self.log else np.linspace)(self.first, self.last, self.count).tolist()
+
+
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 
-def parse_toml(text: str, model: type[Model], name: str) -> Model:
-    """Parse and check TOML text. The error names the first wrong key, counting tables from 1."""
+def validated(model: type[Model], fields: dict[str, Any]) -> Model:
+    """Check settings. The error names the first wrong key, counting tables from 1."""
     try:
-        return model.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise DataError(f"{name}: is not valid UTF-8 TOML: {error}") from None
+        return model.model_validate(fields)
     except pydantic.ValidationError as error:
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         where = " ".join(str(part + 1) if isinstance(part, int) else part for part in first["loc"])
         problem = "unknown key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
-        raise DataError(f"{name}: {where}{': ' if where else ''}{problem}") from None
+        raise DataError(f"{where}{': ' if where else ''}{problem}") from None
+
+
+def parse_toml(text: str, model: type[Model], name: str) -> Model:
+    """Parse and check TOML text."""
+    try:
+        fields = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{name}: is not valid UTF-8 TOML: {error}") from None
+    with about(name):
+        return validated(model, fields)
 
 
 def read_toml(path: PathLike, model: type[Model]) -> Model:
     """Read and check a TOML file, pipe or ``-``."""
-    return parse_toml(read_text(path), model, "standard input" if os.fspath(path) == "-" else os.fspath(path))
+    return parse_toml(read_text(path), model, name_of(path))

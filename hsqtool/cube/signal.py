@@ -1,12 +1,14 @@
 """Exposure, gain and irradiance: stating them, and dividing them out."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hsqtool.cube.core import Cube
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import PathLike
-from hsqtool.cube.meta import Meta
+from hsqtool.cube.meta import SETTINGS, Meta
 
 _UNIT = {"exposure_ms": "/ms", "gain": "/gain", "irradiance_mw_per_cm2": "/(mW/cm2)"}
 
@@ -84,3 +86,30 @@ def normalised(cube: Cube) -> Cube:
         units = cube.meta.units and cube.meta.units + _UNIT[key]
         cube = scaled(cube, 1 / value, divided(cube.meta, key).replace(units=units))
     return cube
+
+
+def uneven_settings(cubes: Sequence[Cube]) -> list[str]:
+    """Return the settings, such as exposure, that scale some values of these cubes differently from others."""
+    uneven = []
+    for key in SETTINGS:
+        factors = {
+            factor
+            for cube in cubes
+            if (values := setting_of(cube, key)) is not None
+            for factor in (values.ravel().tolist() if key in cube.meta.undivided() else [1.0])
+        }
+        if len(factors) > 1:
+            uneven.append(key)
+    return uneven
+
+
+def on_one_scale(cubes: Sequence[Cube]) -> list[Cube]:
+    """Return the cubes divided by their exposure, gain and irradiance if one of those is uneven."""
+    if not (uneven := uneven_settings(cubes)):
+        return list(cubes)
+    keys = [key for key in SETTINGS if any(key in cube.meta.undivided() for cube in cubes)]
+    note(
+        f"{cubes[0].name}{' and the other cubes' if cubes[1:] else ''}: {uneven[0]} is not the same throughout, so the"
+        f" values are divided by {' and '.join(keys)}; the dark signal must have been subtracted"
+    )
+    return [normalised(cube.values()) for cube in cubes]

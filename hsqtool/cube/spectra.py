@@ -12,8 +12,18 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.manifest import Manifest
-from hsqtool.cube.meta import SETTINGS, Meta, nm_per_unit, wavelengths_in
-from hsqtool.cube.table import Row, Table, column_key, format_table, is_missing, is_number, numeric_share, plain_text
+from hsqtool.cube.meta import MS_PER_UNIT, SETTINGS, Meta, nm_per_unit, wavelengths_in
+from hsqtool.cube.table import (
+    Row,
+    Table,
+    column_key,
+    format_table,
+    is_comment,
+    is_missing,
+    is_number,
+    numeric_share,
+    plain_text,
+)
 
 MAX_TABLE_VALUES = 6_000_000
 _AXIS = re.compile(
@@ -21,13 +31,13 @@ _AXIS = re.compile(
 )
 _BAND_COLUMNS = ("excitation_nm", "fwhm_nm", *SETTINGS)
 _NUMERIC_LABELS = ("name", "id", "sample", "row", "column", "separation_mm", "thickness_mm", "time_min")
+_SURE_LABELS = {"name", "separation_mm", "thickness_mm", "time_min"}  # no spectrum is called so
 _COUNTERS = ("band", "pixel", "pixels", "index", "channel")
 _EXPOSURE = re.compile(
     r"(?:int(?:egration|\.)|acq\.|exposure) ?(?:time)?[ _]*(?:[(\[](\w+)[)\]])?(?:-->)?[\s:=]+"
     r"(\d[\d.,]*(?:e[-+]?\d+)?) ?([a-z]+)?",
     re.I,
 )
-_MS_PER_UNIT = {"s": 1e3, "sec": 1e3, "ms": 1.0, "msec": 1.0, "us": 1e-3, "usec": 1e-3}
 
 
 def read(text: str, name: str) -> Cube:
@@ -63,7 +73,10 @@ def _tidy_header(table: Table, first: Row | None) -> Row | None:
     wide = [row for row in table.rows if len(row.cells) >= max(2, width)]
     if len(wide) < 2 or is_number(wide[0].cells[0]) or not any(map(numeric_share, wide[1:])):
         return None
-    labelled = column_key(wide[0].cells[0]) in _NUMERIC_LABELS and not wide[0].cells[0].endswith(":")
+    keys = {column_key(cell) for cell in wide[0].cells[:200] if not cell.endswith(":")}
+    if len(wide[0].cells) == width > 2 and (keys >= {"row", "column"} or keys & _SURE_LABELS):
+        return wide[0]
+    labelled = column_key(wide[0].cells[0]) in keys & set(_NUMERIC_LABELS)
     tidy = (
         first is None
         or (labelled and (first is wide[1] or (width > 2 and numeric_share(wide[1]) > 0)))
@@ -81,6 +94,8 @@ def _read_tidy(manifest: Manifest) -> Cube:
         for name in manifest.others(*known)
         if any(map(is_number, manifest.text(name))) or "nan" in manifest.text(name)
     ]
+    if 2 * len(across := [name for name in bands if wavelengths_in([name])]) > max(len(bands), 4):
+        bands = across  # the other numbers label the spectra
     if not bands:
         raise DataError(f"{manifest.table.name}: has no column of values")
     values = manifest.table.numbers(manifest.rows, [manifest.index(name) for name in bands])
@@ -111,7 +126,7 @@ def _named_axes(names: list[str]) -> list[int]:
 def _body(table: Table, header: Row | None) -> list[Row]:
     """Return the rows of numbers. Text may come before and after them, but not between."""
     rows = [row for row in table.rows if header is None or row.line > header.line]
-    rows = [row for row in rows if not row.cells[0].startswith("#") and (header is None or row.cells != header.cells)]
+    rows = [row for row in rows if not is_comment(row) and (header is None or row.cells != header.cells)]
     axis = min(_named_axes(header.cells), default=0) if header else 0
     rows = [row for row in rows if len(row.cells) > axis]
     width = max(Counter(len(row.cells) for row in rows if numeric_share(row) > 0.5).most_common(1), default=(2, 0))[0]
@@ -206,8 +221,8 @@ def _exposure_ms(rows: list[Row]) -> float | None:
     for row in rows:
         if (found := _EXPOSURE.match(" ".join(row.cells).lstrip("#"))) and is_number(found[2]):
             unit = (found[1] or found[3] or "").lower()
-            if unit in _MS_PER_UNIT and len(re.findall("[.,]", found[2])) < 2:
-                return float(found[2].replace(",", ".")) * _MS_PER_UNIT[unit]
+            if unit in MS_PER_UNIT and len(re.findall("[.,]", found[2])) < 2:
+                return float(found[2].replace(",", ".")) * MS_PER_UNIT[unit]
     return None
 
 

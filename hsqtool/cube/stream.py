@@ -108,8 +108,9 @@ def read_frames(pipe: Source, start: bytes, *, dataset: str | None, axes: str | 
             found.order == "yxb"
             and not found.packing
             and "f" not in found.axes
-            and found.offset == header.length - size
+            and found.offset == header.length - size <= MAX_HEADER_BYTES
         ):
+            header.taken += pipe.take(found.offset - len(header.taken))  # what h5py had no need to read
             rows = _Rows(pipe, bytes(header.taken[found.offset :]), found)
             return [Cube(found.shape, stored_type(found.dtype), found.meta, rows.fetch, pipe.name, drain=rows.drain)]
     whole = pipe.spooled(bytes(header.taken))

@@ -22,7 +22,8 @@ _NUMBER = re.compile(
     re.A | re.I,
 )
 _GROUPED = {mark: re.compile(rf"[-+\u2212]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
-_MISSING = frozenset(("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "#div/0!", "#num!", "#value!"))
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#num!", "#value!", "#ref!", "#name?", "#null!")
+_MISSING = frozenset(("", "nan", "-nan", "na", "n/a", "null", "none", "-", *_SPREADSHEET_ERRORS))
 _FORMULA_START = tuple("=+-@\t\r")
 
 
@@ -41,6 +42,11 @@ def is_number(cell: str) -> bool:
 def is_missing(cell: str) -> bool:
     """Tell whether a cell is empty, or says that it has no value."""
     return cell.lower() in _MISSING
+
+
+def is_comment(row: Row) -> bool:
+    """Tell whether a row starts with ``#``, other than as a spreadsheet's error."""
+    return row.cells[0].startswith("#") and not is_missing(row.cells[0])
 
 
 def column_key(name: str) -> str:
@@ -63,7 +69,7 @@ def _split(text: str, separator: str) -> Iterator[Row]:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells:
+        if cells and not cells[0].startswith("```"):
             yield Row(reader.line_num, cells)
 
 

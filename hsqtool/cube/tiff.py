@@ -1,4 +1,4 @@
-"""Cubes as TIFF stacks, and as folders of one TIFF per band."""
+"""Cubes as TIFF stacks."""
 
 import functools
 import json
@@ -21,7 +21,6 @@ from hsqtool.cube.inputs import Source
 from hsqtool.cube.meta import FORMAT, Meta
 from hsqtool.cube.packing import unpacked
 
-_MAX_OPEN_FILES = 128
 _TILE_BYTES = 16 << 20
 
 
@@ -71,7 +70,7 @@ def _pages(file: tifffile.TiffFile, source: Source) -> list[Any]:
     return pages
 
 
-def _decode(source: Source, chosen: list[_Page], first_band: int = 0) -> Iterator[layout.Tile]:
+def decode(source: Source, chosen: list[_Page], first_band: int = 0) -> Iterator[layout.Tile]:
     """Decode pages strip by strip, or tile by tile, into pieces as wide as the image."""
     with _opened(source) as file:
         pages = _pages(file, source)
@@ -95,7 +94,7 @@ def _decode(source: Source, chosen: list[_Page], first_band: int = 0) -> Iterato
             first_band += bands
 
 
-class _Stack(NamedTuple):
+class Stack(NamedTuple):
     """What a TIFF holds: for each frame, the pages with its bands."""
 
     shape: layout.Shape
@@ -105,7 +104,8 @@ class _Stack(NamedTuple):
     is_bare_array: bool  # saved from a program, with no word on its axes
 
 
-def _survey(source: Source) -> _Stack:
+def survey(source: Source) -> Stack:
+    """Read a file's structure and metadata."""
     with _opened(source) as file:
         series, pages = file.series[0], _pages(file, source)
         key = series.keyframe
@@ -131,13 +131,14 @@ def _survey(source: Source) -> _Stack:
             )
         shape = (rows, columns, table.shape[1] * per_page)
         check_shape(shape, source.name)
-        layout.check_frames(len(table), source.name)
+        layout.check_claim(layout.check_frames(len(table), source.name) * math.prod(shape) * dtype.itemsize, source)
         described = tiff_meta.describe(file, shape[2], source.name)
         frames = [[listed[index] for index in frame] for frame in table]
-        return _Stack(shape, dtype, frames, described, len(listed) > 1 and series.axes[0] == "Q")
+        return Stack(shape, dtype, frames, described, len(listed) > 1 and series.axes[0] == "Q")
 
 
-def _planes(source: Source, pages: list[_Page], stack: _Stack) -> list[tuple[Source, int]] | None:
+def plain_planes(source: Source, pages: list[_Page], stack: Stack) -> list[tuple[Source, int]] | None:
+    """Return where each band starts, if all are stored plainly."""
     size = stack.shape[0] * stack.shape[1] * stack.dtype.itemsize
     planes = [
         (source, page.offset + band * size)
@@ -171,15 +172,15 @@ def read_frames(source: Source, *, axes: str | None = None) -> list[Cube]:
 
     Pages are bands, unless `axes` names the axes of the array that was saved.
     """
-    stack = _survey(source)
+    stack = survey(source)
     shape, dtype = stack.shape, stored_type(stack.dtype)
 
     def fetch(pages: list[_Page]) -> Fetch:
-        if planes := _planes(source, pages, stack):
+        if planes := plain_planes(source, pages, stack):
             return layout.band_major(planes, shape, stack.dtype)
         if pages[0].offset is not None and pages[0].interleaved:
             return layout.row_major(source, pages[0].offset, shape, stack.dtype)
-        return layout.decoded_once(functools.partial(_decode, source, pages), shape, dtype, source.name)
+        return layout.decoded_once(functools.partial(decode, source, pages), shape, dtype, source.name)
 
     meta, packing = stack.described
     frames = [unpacked(Cube(shape, dtype, meta, fetch(pages), source.name), **packing) for pages in stack.frames]
@@ -192,71 +193,6 @@ def read_frames(source: Source, *, axes: str | None = None) -> list[Cube]:
         if "f" in letters:
             raise DataError("--axes must name row, column and band for a TIFF")
     return [_reordered(cube, "yxb" if stack.frames[0][0].interleaved else "byx", letters) for cube in frames]
-
-
-def read_folder(folder: Path) -> Cube:
-    """Open a folder of one TIFF per band, ordered by the number that changes in their names."""
-    paths = [p for p in folder.iterdir() if p.suffix.lower() in (".tif", ".tiff") and not p.name.startswith(".")]
-    if not paths:
-        raise DataError(f"{folder}: is a folder without .tif images; name a cube, or a folder of one TIFF per band")
-    paths, wavelengths = _in_band_order(sorted(paths), folder)
-    stacks: list[_Stack] = []
-    planes: list[tuple[Source, int]] = []
-    for path in paths:
-        source = Source.open(path)
-        stacks.append(stack := _survey(source))
-        if len(stack.frames) > 1 or (stack.shape, stack.dtype) != ((*stacks[0].shape[:2], 1), stacks[0].dtype):
-            raise DataError(
-                f"{path}: is {stack.shape} {stack.dtype.name}; each file must be one band like {paths[0].name}"
-            )
-        if len(paths) <= _MAX_OPEN_FILES:
-            planes += _planes(source, stack.frames[0], stack) or []
-    shape, dtype = (*stacks[0].shape[:2], len(paths)), stacks[0].dtype
-
-    def tiles() -> Iterator[layout.Tile]:
-        for band, path in enumerate(paths):
-            yield from _decode(Source.open(path), stacks[band].frames[0], band)
-
-    if len(planes) == len(paths):
-        fetch = layout.band_major(planes, shape, dtype)
-    else:
-        fetch = layout.decoded_once(tiles, shape, stored_type(dtype), str(folder))
-    each = [stack.described.meta.per_band() for stack in stacks]
-    fields: dict[str, Any] = {"wavelength_nm": wavelengths}
-    fields |= {key: np.concatenate([known[key] for known in each]) for key in each[0] if all(key in k for k in each)}
-    first, packing = stacks[0].described
-    if any(repr(stack.described.packing) != repr(packing) for stack in stacks):
-        raise DataError(f"{folder}: its images have different scale factors or no-data values; convert them first")
-    meta = Meta(**fields, saturation_level=first.saturation_level, camera="staring")
-    return unpacked(Cube(shape, stored_type(dtype), meta, fetch, str(folder)), **packing)
-
-
-def _in_band_order(paths: list[Path], folder: Path) -> tuple[list[Path], list[float] | None]:
-    """Sort files by wavelength (``635nm``, or the only number in 200-2500 that changes) or by their numbers."""
-    number = r"\d+(?:[.,p]\d+)?"
-    if len({re.sub(number, "#", path.stem.lower()) for path in paths}) > 1:
-        raise DataError(
-            f"{folder}: its images are not one numbered series ({paths[0].name} to {paths[-1].name});"
-            " move the others out"
-        )
-    found = [re.findall(rf"({number})[ _]?(nm|[mu]?s(?![a-z]))?", path.stem.lower()) for path in paths]
-    table = np.array([[re.sub("[,p]", ".", digits) for digits, _ in name] for name in found], float)
-    plausible = [
-        index
-        for index, column in enumerate(table.T)
-        if len(set(column)) == len(paths) and column.min() >= 200 and column.max() <= 2500
-    ]
-    in_nm = [index for index in plausible if found[0][index][1] == "nm"]
-    if not in_nm and not any(unit == "nm" and np.ptp(table[:, i]) for i, (_, unit) in enumerate(found[0])):
-        # without a unit they must be evenly spaced, unlike exposures, and not count by one
-        steps = {index: np.diff(np.sort(table[:, index])) for index in plausible if not found[0][index][1]}
-        in_nm = [index for index, step in steps.items() if step.size and np.allclose(step, step[0]) and step[0] != 1]
-        if len(in_nm) == 1:
-            note(f"{folder}: the numbers in its file names are taken as wavelengths in nm")
-    if len(in_nm) == 1:
-        order = np.argsort(table[:, in_nm[0]])
-        return [paths[index] for index in order], table[order, in_nm[0]].tolist()
-    return [path for _, path in sorted(zip(table.tolist(), paths, strict=True))], None
 
 
 def create(path: Path, cube: Cube) -> int:
@@ -280,4 +216,4 @@ def create(path: Path, cube: Cube) -> int:
 
 def origin(source: Source) -> str | None:
     """Return ``result`` if hsqtool wrote this TIFF."""
-    return "result" if _survey(source).described.meta.history else None
+    return "result" if survey(source).described.meta.history else None

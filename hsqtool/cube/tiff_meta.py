@@ -7,10 +7,9 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from hsqtool.cube.meta import Meta, check_format, nm_per_unit, wavelengths_in
+from hsqtool.cube.meta import MS_PER_UNIT, Meta, check_format, nm_per_unit, wavelengths_in
 
 OWN_KEY = "hsqtool"
-_MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "µs": 1e-3}
 
 
 class Described(NamedTuple):
@@ -72,9 +71,9 @@ def _ome(root: ElementTree.Element, bands: int, name: str) -> dict[str, Any]:
                 stated = [(float(c.attrib[attribute]), c.get(f"{attribute}Unit", "nm")) for c in channels]
                 fields[key] = [value * (nm_per_unit(value, unit, name) or np.nan) for value, unit in stated]
         exposures = {
-            (int(plane.get("TheC", 0)), float(plane.attrib["ExposureTime"]) * _MS_PER_UNIT[unit])
+            (int(plane.get("TheC", 0)), float(plane.attrib["ExposureTime"]) * MS_PER_UNIT[unit])
             for plane in root.findall(".//{*}Pixels/{*}Plane")
-            if float(plane.get("ExposureTime", 0)) > 0 and (unit := plane.get("ExposureTimeUnit", "s")) in _MS_PER_UNIT
+            if float(plane.get("ExposureTime", 0)) > 0 and (unit := plane.get("ExposureTimeUnit", "s")) in MS_PER_UNIT
         }
         if [band for band, _ in sorted(exposures)] == list(range(bands)):
             fields["exposure_ms"] = [exposure for _, exposure in sorted(exposures)]

@@ -1,10 +1,11 @@
 """The loop that sorts photons by their path length in each layer."""
 
-from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
+
+from hsqtool.numerics.compiled import make_ready
 
 
 @numba.njit(nogil=True, fastmath=True, error_model="numpy")
@@ -48,5 +49,8 @@ def add_photons(
             counts[next_j, next_k, fibre] += chance * shares[photon, 3]
 
 
-with suppress(RuntimeError):  # no folder is writable
-    add_photons.enable_caching()
+def make_binning_ready() -> None:
+    """Load or compile `add_photons` for the types that it is given."""
+    floats, bytes_, space = np.zeros((4, 0), np.float32), np.zeros((0, 0), np.uint8), np.zeros(0, np.uint32)
+    arguments = np.zeros((0, 0, 0)), floats, np.ones(2, np.float32), bytes_, floats, bytes_, floats, space, space
+    make_ready(add_photons, lambda: add_photons(*arguments), "the binning of paths")

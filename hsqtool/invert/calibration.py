@@ -9,8 +9,9 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note, reading
 from hsqtool.cube.match import check_quantity, curve_at
 from hsqtool.cube.meta import Meta
+from hsqtool.cube.settings import validated
 from hsqtool.invert.measurements import COLLECTED, RELATIVE, Measurements
-from hsqtool.invert.setup import Setup, validated
+from hsqtool.invert.setup import Setup
 from hsqtool.optics.materials import Array
 
 QUANTITY = "probe_calibration"

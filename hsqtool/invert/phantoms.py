@@ -11,11 +11,12 @@ from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.manifest import Manifest, read_manifest
 from hsqtool.cube.match import check_same_bands
 from hsqtool.cube.reader import open_cube
+from hsqtool.cube.settings import validated
 from hsqtool.cube.table import is_missing
 from hsqtool.invert.calibration import Calibration, calibrate
 from hsqtool.invert.forward import ANY_THICKNESS_MM, HIGH, LOW, ForwardModel
 from hsqtool.invert.measurements import Measurements, read_measurements
-from hsqtool.invert.setup import Setup, validated
+from hsqtool.invert.setup import Setup
 from hsqtool.optics.composition import Axis, Layer
 from hsqtool.optics.materials import Array
 
@@ -47,14 +48,12 @@ def read_phantoms(path: PathLike, setup: Setup, standard: Cube | None = None) ->
         measured = read_measurements(open_cube(file), setup, open_cube(own_standard) if own_standard else standard)
         first = phantoms[0].measured if phantoms else measured
         check_same_bands(first.cube, measured.cube)
-        try:
+        with table.about(index):
             if len(measured) > 1:
                 raise DataError(f"{file} holds {len(measured)} measurements; give each its own file and row")
             if len({first.quantity, measured.quantity} - {None}) > 1:
                 raise DataError(f"{file} holds {measured.quantity}, but {first.cube.name} holds {first.quantity}")
             properties = _properties(table, index, setup, measured.wavelength_nm)
-        except DataError as error:
-            raise table.table.error(table.rows[index], str(error)) from None
         phantoms.append(Phantom(name, measured, properties))
     return phantoms
 

@@ -3,12 +3,12 @@
 import tomllib
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.meta import Meta
-from hsqtool.cube.settings import Model, Settings, read_toml
+from hsqtool.cube.settings import Settings, read_toml
 from hsqtool.optics.probe import Probe
 
 MAX_FIBRES, MAX_SEPARATION_MM = 16, 10.0
@@ -63,16 +63,6 @@ class _ProbeFile(Setup):
         if len({(layer.n, layer.g) for layer in self.layer}) > 1:
             raise ValueError("the forward model needs the same n and g in every layer")
         return self
-
-
-def validated(model: type[Model], fields: dict[str, Any]) -> Model:
-    """Check settings that come from a table."""
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = "".join(f"{part}: " for part in first["loc"][:2])
-        raise DataError(where + first["msg"].removeprefix("Value error, ")) from None
 
 
 def read_setup(path: PathLike) -> Setup:

@@ -3,12 +3,13 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.locks import locked
 from hsqtool.cube.model import ModelFile, read_model, write_model
-from hsqtool.cube.output import check_output
 from hsqtool.cube.parallel import Progress
 from hsqtool.invert.forward import ForwardModel
 from hsqtool.invert.setup import Setup
@@ -22,24 +23,30 @@ _MODEL_CODE = (
 
 
 def cached(kind: str, inputs: bytes, code: tuple[str, ...], make: Callable[[], ModelFile]) -> ModelFile:
-    """Return what `make` gives, from the cache if it was made from the same `inputs` by the same modules."""
+    """Return what `make` gives, from the cache if it was made from the same `inputs` by the same modules.
+
+    Of several runs that need it at once, one makes it.
+    """
     key = hashlib.sha256(b"".join([inputs, *((_PACKAGE / name).read_bytes() for name in code)])).hexdigest()
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hsqtool" / f"{kind}-{key[:24]}.h5"
-    if path.exists():
-        try:
-            return read_model(path)
-        except DataError as error:
-            raise DataError(f"{error}; delete it, and it is made again") from None
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hsqtool", f"{kind}-{key[:24]}")
+    path, unkept = folder / "model.h5", f"so the {kind} model is not kept; set XDG_CACHE_HOME to another folder"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder, waiting_for=f"making the same {kind} model"):
+        if not os.path.exists(path):
+            if not (writable := os.access(folder, os.W_OK)):
+                note(f"{folder.parent}: cannot be written, {unkept}")
+            model = make()
+            try:
+                if writable:
+                    write_model(model, path)
+            except OSError as error:
+                note(f"{folder.parent}: {error.strerror}, {unkept}")
+            return model
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        check_output(path)
-    except (OSError, DataError):
-        raise DataError(
-            f"{path.parent}: the cache cannot be written; set XDG_CACHE_HOME to a folder that can"
-        ) from None
-    model = make()
-    write_model(model, path)
-    return model
+        return read_model(path)
+    except DataError as error:
+        raise DataError(f"{error}; delete it, and it is made again") from None
 
 
 def built(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.core import one_blas_thread
 from hsqtool.cube.parallel import ordered_map
-from hsqtool.invert._binning import add_photons
+from hsqtool.invert._binning import add_photons, make_binning_ready
 from hsqtool.invert.basis import MUA_NODES, MUSP_PER_MM, NODES, THICKNESS_MM
 from hsqtool.invert.setup import Setup
 from hsqtool.optics.condensed import path_tracer
@@ -71,6 +71,7 @@ def collected(setup: Setup, numbers: range, plan: Plan) -> NDArray[np.float32]:
     patience = (10 + max(setup.probe.separations_mm) * MUSP_PER_MM[1]) / (2 * forgetting)
     medium = layered(n=setup.n, g=setup.g, n_above=setup.n_above, mua_per_mm=0, mus_per_mm=1)
     trace = path_tracer(medium, cuts, probe=setup.probe, plan=plan, patience=patience)
+    make_binning_ready()
     weights, above = [], []
     for paths in ordered_map(trace, batches(numbers, plan.device), threads=plan.threads):
         weights.append(paths.weight / len(numbers))

@@ -124,7 +124,7 @@ class Tissue:
             self._add(each)
         if layers == 2:
             self.parameters["thickness_mm"] = Parameter(ANY_THICKNESS_MM, *THICKNESS_MM, log=True)
-        self.parameters["gain"] = Parameter(1, 1e-12 if fit_gain else 1, 1e15 if fit_gain else 1, log=True)
+        self.parameters["gain"] = Parameter(1, 1e-30 if fit_gain else 1, 1e30 if fit_gain else 1, log=True)
         for name, (low, high) in self._bounds.items():
             self._bound(name, low, high)
         self._fix_idle(laws)

@@ -13,13 +13,12 @@ from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.manifest import read_manifest
 from hsqtool.cube.match import wavelengths_of
 from hsqtool.cube.reader import open_cube
-from hsqtool.cube.settings import Settings
+from hsqtool.cube.settings import Number, Settings, Steps
 from hsqtool.optics import materials
 from hsqtool.optics.fluorophores import FLUOROPHORES, SHORTEST_NM
 from hsqtool.optics.materials import Array
 from hsqtool.optics.media import phase_table
 
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Amount = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Amount, Field(le=1)]
 Percent = Annotated[Amount, Field(le=100)]
@@ -40,21 +39,6 @@ class FromFile(Settings):
     file: str
     column: str | None = None
     scale: Amount | None = None
-
-
-class Steps(Settings):
-    """Evenly spaced values, or values in even ratios, with both ends included."""
-
-    first: Number
-    last: Number
-    count: Annotated[int, Field(ge=1, le=100_000)]
-    log: bool = False
-
-    @model_validator(mode="after")
-    def _positive(self) -> Self:
-        if self.log and min(self.first, self.last) <= 0:
-            raise ValueError("log steps need ends above zero")
-        return self
 
 
 def _form(value: Any) -> str:
@@ -80,7 +64,7 @@ Values = Annotated[
 def listed(values: Values | None) -> Array:
     """Return a number, list or steps as an array."""
     if isinstance(values, Steps):
-        return (np.geomspace if values.log else np.linspace)(values.first, values.last, values.count)
+        return np.array(values.values())
     return np.array(() if values is None else values, np.float64).reshape(-1)
 
 

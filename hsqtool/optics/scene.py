@@ -10,10 +10,10 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from hsqtool.cube.errors import DataError
-from hsqtool.cube.settings import Settings
+from hsqtool.cube.errors import DataError, about
+from hsqtool.cube.settings import Settings, validated
 from hsqtool.optics.composition import Axis, Layer, Optics, Spectrum, Values, listed
 from hsqtool.optics.materials import Array, covered
 from hsqtool.optics.media import MAX_LAYERS, Media, layered
@@ -43,11 +43,9 @@ class SweptLayer(Layer):
         """Yield the layer for every combination of the swept values; the last key runs fastest."""
         fixed = {key: getattr(self, key) for key in self.model_fields_set - {"sweep"}}
         for values in itertools.product(*(listed(values).tolist() for values in self.sweep.values())):
-            try:
-                yield Layer(**fixed | dict(zip(self.sweep, values, strict=True)))
-            except ValidationError as error:
-                problem = error.errors()[0]
-                raise DataError(f"sweep {' '.join(map(str, problem['loc']))}: {problem['msg']}") from None
+            with about("sweep"):
+                layer = validated(Layer, fixed | dict(zip(self.sweep, values, strict=True)))
+            yield layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +112,8 @@ class Scene(Settings):
             raise DataError(f"{count * bands:,} sets of properties are too many for one run; divide the scene")
         optics: list[list[Optics]] = []
         for number, layer in enumerate(self.layer, 1):
-            try:
+            with about(f"layer {number}"):
                 optics.append([variant.optics(axis) for variant in layer.variants()])
-            except DataError as error:
-                raise DataError(f"layer {number}: {error}") from None
         tables = {id(table): table for variants in optics for variant in variants for table in variant.phases}
         rows = {key: row for row, key in enumerate(tables)}
         strides = [math.prod(map(len, optics[index + 1 :])) for index in range(len(optics))]

@@ -1,15 +1,14 @@
 """Preparing the kernel's tables for one set of properties, and running it on a batch of photons."""
 
 import functools
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba.core import event
 from numpy.typing import ArrayLike, NDArray
 
-from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.errors import DataError
+from hsqtool.numerics.compiled import make_ready
 from hsqtool.optics import _kernel as kernel
 from hsqtool.optics.materials import Array
 from hsqtool.optics.media import Media
@@ -109,7 +108,7 @@ class Tracer:
             settings["group_cells"] = cells.rings * cells.rows.sum()
         self.setup = np.array([tuple(settings.get(name, 0) for name in kernel.SETUP.names or ())], kernel.SETUP)
         if self.device == "cpu":
-            _compile(self)
+            make_ready(kernel.trace, lambda: self(range(0)), "the photon kernel")
         else:
             require_gpu()
 
@@ -199,30 +198,3 @@ def _layer_table(medium: Media, cells: Cells | None, white: bool) -> NDArray[Any
         table["first_row"], table["last_row"] = np.cumsum(cells.rows) - cells.rows, cells.rows - 1
         table["grid_offset"] = cells.offset_mm
     return table
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def __init__(self, message: str) -> None:
-        self.message = message
-
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] is kernel.trace:
-            note(self.message)
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-def _compile(tracer: Tracer) -> None:
-    """Load or compile the kernel before any thread needs it."""
-    if not kernel.trace.signatures:
-        with event.install_listener("numba:compile", _Announcer(_enable_cache())):
-            tracer(range(0))
-
-
-@functools.cache
-def _enable_cache() -> str:
-    with suppress(RuntimeError):  # no folder is writable
-        kernel.trace.enable_caching()
-        return "compiling the photon kernel for this machine, which happens once"
-    return "compiling the photon kernel; set NUMBA_CACHE_DIR to a writable folder, and this happens only once"

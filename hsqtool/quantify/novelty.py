@@ -6,7 +6,7 @@ import numpy as np
 
 from hsqtool.quantify.features import SUMMARIES, Encoded, Floats, library_of, mean_square
 
-_MARGIN = 1.25
+_MARGIN, _NOISE_MARGIN = 1.25, 5.0
 
 
 def _distances(encoded: Encoded) -> tuple[Floats, Floats]:
@@ -22,7 +22,9 @@ def _crude(signal: Floats, reflectance: Floats, peak: int) -> Floats:
 
 @dataclass(frozen=True)
 class Novelty:
-    """Novelty is the largest of four measures, each divided by its limit, so that 1 is the edge of the training data.
+    """Novelty is the largest of five measures, each divided by its limit, so that 1 is the edge of the training data.
+
+    The fifth is how far the concentration is below zero, and its limit follows from the uncertainty.
 
     Attributes
     ----------
@@ -57,6 +59,8 @@ class Novelty:
         (glow, bounce), xp = _distances(encoded), library_of(result)
         glow = xp.maximum(glow / self.limits[0], encoded.level / self.limits[2])
         xp.maximum(xp.maximum(glow, bounce / self.limits[1]), abs(result[0]) / self.limits[3], out=result[2])
+        # No sample is negative beyond its noise; a dark that was too bright makes it so.
+        xp.maximum(result[2], -result[0] / (self.blank_uM + _NOISE_MARGIN * result[1]), out=result[2])
         if len(novel := xp.where(~(result[2] <= max_novelty))[0]):
             spectra = reflectance[:, novel]
             crude = self.crude_uM * _crude(encoded.signal[novel], spectra, int(self.peak))

@@ -103,13 +103,15 @@ class Sampler:
             samples = Samples.join([samples, self._virtual(self.virtual, count - real, rng)])
         drift = rng.normal(1, self.adding.reflectance_drift, (count, 1))
         np.multiply(samples.reflectance, drift, out=samples.reflectance)
-        samples = self._with_tissue_light(samples, rng)
-        samples.fluorescence[:, : self.study.unlit] = 0
-        return samples
+        return self._lit(self._with_tissue_light(samples, rng))
 
     def held_out(self, study: Study, count: int, rng: np.random.Generator) -> Samples:
         """Return pixels of other phantoms as measured, many with tissue's light added, for validation."""
-        return self._with_tissue_light(self._measured(study, count, rng), rng)
+        return self._lit(self._with_tissue_light(self._measured(study, count, rng), rng))
+
+    def _lit(self, samples: Samples) -> Samples:
+        samples.fluorescence[:, : self.study.unlit] = 0
+        return samples
 
     def _measured(self, study: Study, count: int, rng: np.random.Generator) -> Samples:
         glow, bounce, owner = study.pixels
@@ -171,7 +173,6 @@ class Sampler:
             width = uniform(8, 15)
             glow += amount * band(PHOTOPRODUCT_NM + uniform(-10, 3), width, width * uniform(1, 1.3))
         glow += rng.standard_normal(glow.shape, np.float32) * np.sqrt(self._shot * glow.clip(0))
-        glow[:, : self.study.unlit] = 0
         return replace(samples, fluorescence=samples.fluorescence + glow)
 
 

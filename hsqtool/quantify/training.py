@@ -1,9 +1,7 @@
 """Training HS-QFNet and its compact copy on the folds of a study."""
 
-import hashlib
 import threading
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from hsqtool import __version__
 from hsqtool.cube.core import one_blas_thread
-from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.errors import DataError
 from hsqtool.cube.match import differ
-from hsqtool.cube.model import ModelFile, read_model, write_model
+from hsqtool.cube.model import ModelFile
 from hsqtool.cube.parallel import Progress, available_cores, ordered_map
 from hsqtool.quantify import conditions, splits
+from hsqtool.quantify.checkpoint import Checkpoint
 from hsqtool.quantify.device import moved, upload, use_exact_arithmetic
 from hsqtool.quantify.dualband_fit import DualBandOptions, score_fold
 from hsqtool.quantify.features import Features
@@ -197,46 +195,6 @@ def _check(study: Study, options: NetworkOptions, start: ModelFile | None) -> No
             )
 
 
-class _Checkpoint:
-    """The state of a run in a file. It is used only by a run with the same data, options and version."""
-
-    def __init__(self, path: Path | None, study: Study, start: ModelFile | None, *choices: object) -> None:
-        recipes = [phantom.recipe for phantom in study.phantoms]
-        digest = hashlib.sha256(repr((__version__, choices, recipes)).encode())
-        for array in (
-            *study.pixels,
-            study.concentration_uM,
-            study.wavelength_nm,
-            *(start.arrays.values() if start else ()),
-        ):
-            digest.update(np.asarray(array).tobytes())
-        self.path, self.key, self.saved_at = path, digest.hexdigest(), time.monotonic()
-        self.file = ModelFile("checkpoint", {}, {"key": self.key, "scores": {}})
-        if path and path.exists():
-            found = read_model(path)
-            if found.method != "checkpoint":
-                raise DataError(f"{path}: is in the way of training's checkpoint; move it")
-            if found.details["key"] == self.key:
-                self.file = found
-            note(
-                f"resuming from {path}"
-                if self.file is found
-                else f"{path} is from other data or options; starting anew"
-            )
-
-    def keep(self, runs: Mapping[int, _FoldRun]) -> None:
-        arrays = {key: value for key, value in self.file.arrays.items() if key.startswith("0/")}
-        arrays |= {f"{number}/{key}": value for number, run in runs.items() for key, value in run.state().items()}
-        self.file = replace(self.file, arrays=arrays)
-        if time.monotonic() - self.saved_at > 10:
-            self.save()
-
-    def save(self) -> None:
-        if self.path and self.file.arrays:
-            write_model(self.file, self.path, force=True)
-            self.saved_at = time.monotonic()
-
-
 def train_network(
     study: Study,
     options: NetworkOptions | None = None,
@@ -263,7 +221,7 @@ def train_network(
     _check(study, options, start)
     folds = [splits.main_fold(study, options.seed)]
     folds += splits.cross_validation_folds(study, options.leave_out, options.seed) if options.leave_out else []
-    saved = _Checkpoint(checkpoint, study, start, asdict(options))
+    saved = Checkpoint(checkpoint, study, start, asdict(options))
     scores: dict[str, Any] = saved.file.details["scores"]
     waiting = [number for number in range(len(folds)) if number == 0 or str(number) not in scores]
     threads, finished, torch_threads = (
@@ -283,7 +241,7 @@ def train_network(
                             fit.resume(state)
                 epochs = [run.epochs() for run in runs.values()]
                 while any(list(ordered_map(lambda steps: next(steps, False) is None, epochs, threads=len(runs)))):
-                    saved.keep(runs)
+                    saved.keep({number: run.state() for number, run in runs.items()})
                     if progress:
                         done = sum(len(fit.errors) for run in runs.values() for fit in run.fits.values())
                         progress(2 * options.epochs * finished + done, 2 * options.epochs * len(folds))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import SETTINGS
-from hsqtool.cube.series import DOSE, TIME, Member
+from hsqtool.cube.series import DOSE, TIME
 from hsqtool.report.style import Look, grid, label, legend, palette, scale_y, styled, tag
 
 Values = NDArray[Any]
@@ -31,21 +31,6 @@ class Curve:
     labels: dict[str, Any]
     values: Values
     ends: tuple[Values, Values] | None = None
-
-
-def stacked(members: Sequence[Member]) -> Cube:
-    """Return the point spectra of a series as one cube, whose rows also have their cube's labels."""
-    first, counts = members[0].cube, [member.cube.shape[0] for member in members]
-    keys = [key for key in first.meta.row_label if all(key in member.cube.meta.row_label for member in members)]
-    labels = {key: np.concatenate([member.cube.meta.row_label[key] for member in members]) for key in keys}
-    timed = len({member.labels.get(TIME) for member in members}) > 1
-    if timed and all(len(set(member.cube.meta.row_label.get("name", ()))) == 1 for member in members):
-        del labels["name"]  # it names the time point
-    for key in members[0].labels:
-        if not (key == "name" and timed) and all(key in member.labels for member in members):
-            labels["cube" if key == "name" else key] = np.repeat([member.labels[key] for member in members], counts)
-    values = np.concatenate([member.cube.load() for member in members])
-    return Cube.from_array(values, first.meta.replace(row_label=labels, extra={}), name=first.name)
 
 
 def curves_of(cube: Cube) -> list[Curve]:

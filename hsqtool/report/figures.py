@@ -7,32 +7,29 @@ from matplotlib.figure import Figure
 
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, reading
-from hsqtool.cube.manifest import Manifest
+from hsqtool.cube.manifest import loose_key, parse_manifest
 from hsqtool.cube.series import TIME
-from hsqtool.cube.table import Row, Table
 from hsqtool.report import curves, maps, tables
 from hsqtool.report.style import Look
 
 _MARKS = {
-    "regions": {"region", "band", "mean", "sd"},
-    "line": {"slope_per_uM", "mean"},
-    "shifts": {"right_px", "down_px"},
+    "regions": ("region", "band", "mean", "sd"),
+    "line": ("slope_per_uM", "mean"),
+    "shifts": ("right_px", "down_px"),
 }
 _MOST_MAPS = 6
 
 
-def _table_kind(header: Row) -> str | None:
-    return next((kind for kind, columns in _MARKS.items() if columns <= set(header.cells)), None)
-
-
-def _parse(text: str, name: str) -> Table:
-    return Table.parse(text, name, score=lambda row: _table_kind(row) is not None)
+def _table_kind(text: str) -> str | None:
+    """Return the kind of the table whose header is among the first lines, if it is one of `_MARKS`."""
+    lines = [loose_key(line) for line in text[: 1 << 14].splitlines()[:20]]
+    kinds = (kind for line in lines for kind, marks in _MARKS.items() if all(loose_key(m) in line for m in marks))
+    return next(kinds, None)
 
 
 def is_result_text(start: str) -> bool:
     """Tell from a file's start whether it is a report or a table for `text_figure`, and so no cube."""
-    header = start.lstrip().partition("\n")[0]
-    return header.startswith("{") or any(all(column in header for column in columns) for columns in _MARKS.values())
+    return "\0" not in start and (start.lstrip().startswith("{") or _table_kind(start) is not None)
 
 
 def _choose(kind: str, choices: Sequence[str], name: str) -> str:
@@ -52,8 +49,8 @@ def text_figure(text: str, name: str, look: Look, *, kind: str = "auto", bands: 
             _choose(kind, ["agreement"], name)
             return tables.training_figure(report)
     with reading(name, "a table from 'hsqtool roi' or 'hsqtool register'"):
-        table = _parse(text, name)
-        rows, marked = tables.rows_of(Manifest.below(table, table.rows[0])), _table_kind(table.rows[0])
+        marked = _table_kind(text) or "regions"
+        rows = tables.rows_of(parse_manifest(text, name, required=_MARKS[marked]))
         if marked in ("line", "shifts"):
             _choose(kind, [marked], name)
             return (tables.line_figure if marked == "line" else tables.shifts_figure)(rows, look)

@@ -10,7 +10,7 @@ import numpy as np
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note, reading
 from hsqtool.cube.inputs import Source
-from hsqtool.cube.match import check_same_pixels
+from hsqtool.cube.match import drawn_scale
 from hsqtool.cube.reader import open_cube
 from hsqtool.numerics import shapes
 from hsqtool.numerics.shapes import Patch, Size
@@ -70,10 +70,8 @@ def _read(spec: str, like: Cube) -> list[tuple[str, Patch]]:
 
 def _labels(path: str, like: Cube) -> dict[int, tuple[str, Patch]]:
     """Read a label image. Like a mask it may be drawn before binning; a bin is then in a region if all of it is."""
-    cube, (rows, columns, _), binning = open_cube(path), like.shape, like.meta.binning or 1
-    step = 1 if cube.shape[:2] == (rows, columns) or binning % 1 else int(binning)
-    if step == 1 or (cube.shape[0] // step, cube.shape[1] // step) != (rows, columns):
-        check_same_pixels(like, cube)
+    cube, (rows, columns, _) = open_cube(path), like.shape
+    step = drawn_scale(cube, like)
     planes, values = [], set[float]()
     for block in cube.blocks():
         block = np.nan_to_num(block)

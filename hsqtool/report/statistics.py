@@ -18,7 +18,12 @@ from hsqtool.numerics.shapes import Patch
 from hsqtool.report.regions import Regions
 
 Row = dict[str, Any]
-MEASURES = ("count", "invalid", "mean", "sd", "median", "sum")
+AXES = ("wavelength_nm", "excitation_nm")
+RESULTS = (
+    *("band", "units", "count", "invalid", "left_out", "mean", "sd", "median", "sum"),
+    *("background_ratio", "net_mean", "net_sum", "fitted", "true", "standard_uM"),
+)
+"""The columns of a table of regions that are not labels."""
 DIAGNOSTIC_BANDS = ("uncertainty_uM", "novelty")
 _PIECE, _VALUES_IN_FLIGHT = 1 << 16, 40 << 20
 
@@ -29,6 +34,12 @@ def band_units(cube: Cube, band: int) -> str:
     if name.endswith("_uM"):
         return "uM"
     return "" if name and cube.meta.quantity == "concentration" else cube.meta.units or ""
+
+
+def labels_of(row: Row) -> list[str]:
+    """Return the columns that say which cube and region a row is of. `AXES` after its band describe that."""
+    before = list(row)[: list(row).index("band")]
+    return [key for key in row if key not in RESULTS and (key in before or key not in AXES)]
 
 
 def summarise(values: NDArray[np.float32]) -> Row:
@@ -143,9 +154,7 @@ def measure(
 
 def _band_labels(cube: Cube, band: int) -> Row:
     meta = cube.meta
-    axes = {
-        key: float(axis[band]) for key, axis in meta.per_band().items() if key in ("wavelength_nm", "excitation_nm")
-    }
+    axes = {key: float(axis[band]) for key, axis in meta.per_band().items() if key in AXES}
     name = str(band) if meta.band_name is None else str(meta.band_name[band])
     return {"band": name, **axes, "units": band_units(cube, band)}
 
@@ -157,7 +166,7 @@ def against_background(rows: Sequence[Row], background: str) -> None:
     """
 
     def key(row: Row) -> tuple[Any, ...]:
-        return tuple(row.get(name) for name in ("time_min", "band", "wavelength_nm", "excitation_nm"))
+        return tuple(row.get(name) for name in ("time_min", "band", *AXES))
 
     levels = {key(row): row for row in rows if row["region"] == background}
     if not levels:

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, ParamSpec, TypeVar
@@ -14,7 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, note
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -76,7 +77,11 @@ def styled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 def save(figure: Figure, file: IO[bytes], kind: str = "png", *, dpi: float = 150) -> None:
     """Write ``png``, ``svg`` or ``pdf``. The same figure gives the same bytes."""
     undated: Any = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
-    figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
+    with warnings.catch_warnings(record=True) as caught:
+        figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
+    for warning in caught:
+        text = str(warning.message)
+        note("the font lacks some characters; set font.family in matplotlibrc" if "missing from font" in text else text)
 
 
 def _split_units(name: str) -> tuple[str, str]:

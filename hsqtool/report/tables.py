@@ -1,6 +1,7 @@
 """Figures of tables and reports: region statistics, agreement with the truth, calibration lines and shifts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,20 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from hsqtool.cube.errors import DataError
-from hsqtool.cube.manifest import Manifest
+from hsqtool.cube.manifest import Manifest, loose_key
 from hsqtool.cube.series import DOSE, TIME
 from hsqtool.numerics.scores import error_scores
 from hsqtool.report.curves import MAX_LINES, distinct, legend_entries, name_ticks
-from hsqtool.report.statistics import DIAGNOSTIC_BANDS, Row
+from hsqtool.report.statistics import AXES, DIAGNOSTIC_BANDS, RESULTS, Row, labels_of
 from hsqtool.report.style import COLOURS, Look, grid, label, legend, palette, scale_y, styled
+from hsqtool.report.truth import CONCENTRATION, Line
 
 _METHODS = {"compact": "compact network", "full": "HS-QFNet", "dualband": "dual-band"}
+_LINE_COLUMNS = (CONCENTRATION, *(field.name for field in fields(Line)))
+_OWN_COLUMNS = {
+    loose_key(name): name
+    for name in ("name", "region", TIME, DOSE, *AXES, *RESULTS, *_LINE_COLUMNS, "right_px", "down_px", "error_px")
+}
 _SPREAD = "± SD of the pixels"
 
 
@@ -24,15 +31,15 @@ def rows_of(table: Manifest) -> list[Row]:
     """Return a table's rows, with numbers where a column has them."""
     columns = {}
     for name in filter(None, table.names):
-        text = table.text(name)
+        name, text = _OWN_COLUMNS.get(loose_key(name), name), table.labels(name)
         numeric = name not in ("name", "region", "band") and (table.is_numeric(name) or set(text) - {""} == {"nan"})
         columns[name] = table.numbers(name, allow_missing=True).tolist() if numeric else text
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def _identity(row: Row, *besides: str) -> Row:
-    """Return the labels of a row of ``hsqtool roi``: all that comes before its band."""
-    return {key: row[key] for key in list(row)[: list(row).index("band")] if key not in besides}
+    """Return the labels of a row of ``hsqtool roi``."""
+    return {key: row[key] for key in labels_of(row) if key not in besides}
 
 
 def _by(rows: Sequence[Row], names: Sequence[str]) -> dict[str, list[Row]]:

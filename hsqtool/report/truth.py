@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from hsqtool.cube.errors import DataError, note
-from hsqtool.cube.inputs import PathLike, read_text
+from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.manifest import Manifest, read_manifest
 from hsqtool.cube.series import DOSE, TIME
-from hsqtool.cube.table import Table, column_key, is_number
+from hsqtool.cube.table import column_key, is_number
 from hsqtool.numerics.scores import error_scores
-from hsqtool.report.statistics import Row
+from hsqtool.report.statistics import Row, labels_of
 
 CONCENTRATION = "concentration_uM"
 BEYOND_STANDARDS = 1.25
@@ -21,17 +21,8 @@ BEYOND_STANDARDS = 1.25
 
 def read_truth(path: PathLike, rows: Sequence[Row]) -> Manifest:
     """Read a table that has a column of true values for some band of `rows`."""
-    wanted = {*map(column_key, [*(row["band"] for row in rows if not is_number(row["band"])), "true", "mean"])}
-    wanted.add(column_key(CONCENTRATION))
-
-    def matches(row: Any) -> float:
-        return len(wanted & {*map(column_key, row.cells[:200])})
-
-    table = Table.parse(read_text(path), str(path), score=matches)
-    header = next((row for row in table.rows[:300] if matches(row)), None)
-    if header is None:
-        raise DataError(f"{path}: needs a column called true or {CONCENTRATION}, or named after a band")
-    return Manifest.below(table, header)
+    bands = [row["band"] for row in rows if not is_number(row["band"])]
+    return read_manifest(path, required=[tuple(dict.fromkeys(["true", CONCENTRATION, "mean", *bands]))])
 
 
 def add_truth(rows: Sequence[Row], table: Manifest, match: Sequence[str] | None = None) -> None:
@@ -47,7 +38,7 @@ def add_truth(rows: Sequence[Row], table: Manifest, match: Sequence[str] | None 
     if not columns:
         column = next(name for name in ("true", CONCENTRATION, "mean") if name in table)
         columns = dict.fromkeys(bands if by_band else bands[:1], column)
-    labels = list(rows[0])[: list(rows[0]).index("band")]
+    labels = labels_of(rows[0])
     own = {key: table.column(key).tolist() for key in (*labels, "band") if key in table}
     if "name" in labels and "cube" in table:  # a manifest can be its own truth
         own.setdefault("name", [Path(cell).stem for cell in table.text("cube")])

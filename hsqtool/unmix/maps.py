@@ -48,7 +48,7 @@ class Tally:
     @property
     def lack_of_fit_percent(self) -> float:
         """The residual's norm relative to the data's."""
-        return 100 * float(np.sqrt(max(self.misfit, 0) / self.energy)) if self.energy else np.nan
+        return 100 * float(np.sqrt(max(self.misfit, 0) / self.energy)) if self.energy else 0.0
 
     @property
     def explained_variance_percent(self) -> float:
@@ -144,7 +144,9 @@ class Maps:
             sums[:] = kept @ np.ones(len(energy), kept.dtype)
             if free is not None:
                 sums[:-1] = free.astype(kept.dtype) @ kept.T
-        self._tallies[rows.start] = Tally(float(energy.sum()), float(misfit.sum()), amounts.sum(1).astype(float), sums)
+        self._tallies[rows.start] = Tally(
+            float(energy.sum(dtype=float)), float(misfit.sum(dtype=float)), amounts.sum(1).astype(float), sums
+        )
         if whole:
             return amounts
         out = np.full((count, len(valid)), np.nan, np.float32)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsqtool.cube.core import Block, Cube
-from hsqtool.cube.errors import DataError, note
-from hsqtool.cube.meta import SETTINGS
-from hsqtool.cube.signal import normalised, setting_of
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.signal import on_one_scale
 from hsqtool.unmix import MAX_COMPONENTS
 from hsqtool.unmix.arrays import Flags, Floats
 
@@ -75,33 +74,6 @@ class Scene:
             part = np.unpackbits(packed[rows], axis=1, count=self.cube.shape[1]).ravel() * np.int64(bits)
             codes = part if codes is None else codes | part
         return codes
-
-
-def uneven_settings(cubes: Sequence[Cube]) -> list[str]:
-    """Return the settings, such as exposure, that scale some values of these cubes differently from others."""
-    uneven = []
-    for key in SETTINGS:
-        factors = {
-            factor
-            for cube in cubes
-            if (values := setting_of(cube, key)) is not None
-            for factor in (values.ravel().tolist() if key in cube.meta.undivided() else [1.0])
-        }
-        if len(factors) > 1:
-            uneven.append(key)
-    return uneven
-
-
-def on_one_scale(cubes: Sequence[Cube]) -> list[Cube]:
-    """Return the cubes divided by their exposure, gain and irradiance if one of those is uneven."""
-    if not (uneven := uneven_settings(cubes)):
-        return list(cubes)
-    keys = [key for key in SETTINGS if any(key in cube.meta.undivided() for cube in cubes)]
-    note(
-        f"{cubes[0].name}{' and the other cubes' if cubes[1:] else ''}: {uneven[0]} is not the same throughout, so the"
-        f" values are divided by {' and '.join(keys)}; the dark signal must have been subtracted"
-    )
-    return [normalised(cube.values()) for cube in cubes]
 
 
 def allowed_by(codes: NDArray[np.int64], components: int) -> Flags:

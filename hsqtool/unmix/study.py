@@ -11,6 +11,7 @@ from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.match import check_same_bands
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.parallel import Progress
+from hsqtool.cube.signal import uneven_settings
 from hsqtool.unmix import MAX_COMPONENTS
 from hsqtool.unmix.als import Problem
 from hsqtool.unmix.arrays import Flags, Floats, unit
@@ -18,7 +19,7 @@ from hsqtool.unmix.bands import Bands
 from hsqtool.unmix.rank import Rank, choose_rank
 from hsqtool.unmix.rotation import Ambiguity, ambiguity
 from hsqtool.unmix.sample import SIZE, Sample, reduce_scenes
-from hsqtool.unmix.scene import Scene, live_bands, uneven_settings
+from hsqtool.unmix.scene import Scene, live_bands
 
 _LEAST_INDEPENDENCE = 1e-5
 _TOO_FEW = 1.5  # times the least held-out error

@@ -46,14 +46,13 @@ def test_another_probe_is_built_once(monkeypatch, caplog):
         store.forward_model(setup.model_copy(update={"n": 1.39}), photons=1_000_000)
 
 
-def test_a_cache_that_cannot_be_written_is_refused_before_the_work(tmp_path, monkeypatch):
+def test_a_cache_that_cannot_be_written_does_not_stop_the_work(tmp_path, monkeypatch, caplog):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    with pytest.raises(DataError, match="XDG_CACHE_HOME"):
-        store.cached("probe", b"", (), lambda: pytest.fail("built"))
+    assert "XDG_CACHE_HOME" in store.cached("probe", b"", (), lambda: ModelFile(caplog.text, {})).method  # said first
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     store.cached("probe", b"", (), lambda: ModelFile("probe", {}))
-    next(tmp_path.glob("hsqtool/*.h5")).write_bytes(b"cut")
+    next(tmp_path.glob("hsqtool/*/model.h5")).write_bytes(b"cut")
     with pytest.raises(DataError, match="delete it"):
         store.cached("probe", b"", (), lambda: ModelFile("probe", {}))
 

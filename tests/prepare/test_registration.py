@@ -11,8 +11,9 @@ from hsqtool.cube import core
 from hsqtool.cube.core import Cube
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.writer import write_cube
-from hsqtool.prepare import registration
-from hsqtool.prepare.registration import align_bands, shifted
+from hsqtool.prepare import shifting
+from hsqtool.prepare.registration import align_bands
+from hsqtool.prepare.shifting import shifted
 
 
 def scan(moves, contrasts, *, seed=0, size=(80, 100)):
@@ -54,7 +55,7 @@ def test_a_mask_follows_one_of_two_animals():
 def test_shifting_agrees_with_scipy(quarters, block):
     data, shifts = np.random.default_rng(0).random((9, 11, 2)), np.reshape(quarters, (2, 2)) / 4
     with pytest.MonkeyPatch.context() as patch:
-        for module in (core, registration):
+        for module in (core, shifting):
             patch.setattr(module, "BLOCK_VALUES", block)
         found = shifted(Cube.from_array(data), shifts).load()
     for band, shift in enumerate(shifts):

@@ -1,0 +1,65 @@
+"""What people add to the rows of a table: a row of units, units in the cells, and a total."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from hsqtool.cube.errors import DataError, note
+from hsqtool.cube.table import Row, Table, column_key, is_missing, is_number
+
+_UNITS = ("nm", "um", "mm", "cm", "us", "ms", "s", "sec", "min", "h", "percent", "px", "deg")
+_TOTALS = ("total", "totals", "grand_total", "sum")
+_WITH_UNIT = re.compile(r"(.*?[\d.,]) ?([^\d\s.,+-].*)")
+
+
+def undecorated(table: Table, names: list[str], rows: list[Row]) -> list[Row]:
+    """Return the rows under a header without any of these. A unit must be the one in its column's name."""
+    rows = rows[1:] if len(rows) > 1 and _holds_units(table, names, rows[0]) else list(rows)
+    for index, name in enumerate(names):
+        if "_" in column_key(name) and any(index < len(row.cells) and not is_number(row.cells[index]) for row in rows):
+            for row in rows:
+                row.cells[index : index + 1] = [_without_unit(cell, name) for cell in row.cells[index : index + 1]]
+    if len(rows) > 2 and _ends_with_total(table, rows):
+        note(f"{table.name}, line {rows.pop().line}: is a total, and is left out")
+    return rows
+
+
+def _states_unit(name: str, unit: str) -> bool:
+    """Tell whether a column's name ends in a unit.
+
+    Examples
+    --------
+    >>> _states_unit("Time (min)", "min"), _states_unit("mua_per_mm", "1/mm"), _states_unit("mua_per_mm", "mm")
+    (True, True, False)
+    """
+    words, own = column_key(name), column_key(re.sub("1?/", " per ", unit))
+    return bool(own) and words.endswith(f"_{own}") and not words.endswith(f"_per_{own}")
+
+
+def _without_unit(cell: str, name: str) -> str:
+    found = _WITH_UNIT.fullmatch(cell) if len(cell) < 40 else None
+    return found[1] if found and is_number(found[1]) and _states_unit(name, found[2]) else cell
+
+
+def _holds_units(table: Table, names: list[str], row: Row) -> bool:
+    cells = {name: cell for name, cell in zip(names, row.cells, strict=False) if not is_missing(cell)}
+    others = {name: cell for name, cell in cells.items() if not _states_unit(name, cell)}
+    if not all(column_key(cell) in (*_UNITS, "a_u", "counts") for cell in others.values()):
+        return False
+    for name, cell in others.items():
+        if "_" in column_key(name) and column_key(name).rpartition("_")[2] in _UNITS:
+            raise table.error(row, f"gives {name} the unit {cell}; convert the values to the unit in its name")
+    return (bool(cells) and "nan" not in row.cells) or set(row.cells) <= {"", "-"}
+
+
+def _ends_with_total(table: Table, rows: list[Row]) -> bool:
+    """Tell whether the last row is called a total, and holds the sum of some column."""
+    if column_key(rows[-1].cells[0]) not in _TOTALS:
+        return False
+    for index in (index for index, cell in enumerate(rows[-1].cells[:200]) if is_number(cell)):
+        with suppress(DataError):
+            *parts, total = table.numbers(rows, [index])[:, 0]
+            if np.isclose(np.nansum(parts), total, rtol=1e-3, atol=0):
+                return True
+    return False
