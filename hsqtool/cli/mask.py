@@ -61,7 +61,7 @@ def command(
     """
     import numpy as np
 
-    from hsqtool.cube.core import Cube
+    from hsqtool.cube.core import Cube, check_plane
     from hsqtool.cube.match import check_quantity
     from hsqtool.cube.reader import read_mask
     from hsqtool.numerics.shapes import union
@@ -71,6 +71,7 @@ def command(
 
     cube = job.open(source)
     size, bands = cube.shape[:2], band_numbers(cube, band) if band else main_bands(cube)
+    check_plane(size[0] * size[1], cube.name)
     if no_glare:
         check_quantity(cube, "reflectance", remedy="find glare in the result of 'hsqtool calibrate --white'")
 

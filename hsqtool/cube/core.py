@@ -24,6 +24,7 @@ BLOCK_VALUES = 1 << 20
 """Values in a block: enough to repay Python's overhead, few enough to stay in cache."""
 VALUES_IN_FLIGHT = 12 << 20
 MAX_BANDS, MAX_ROW_VALUES, MAX_VALUES = 200_000, 1 << 23, 1 << 36
+MAX_PLANE_PIXELS = 250_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +207,15 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
         raise DataError(
             f"{name}: {size} is past the limits of {MAX_BANDS:,} bands, {MAX_ROW_VALUES:,} values a row"
             f" and {MAX_VALUES:,} in all; check the header and the order of the axes"
+        )
+
+
+def check_plane(pixels: int, name: str) -> None:
+    """Refuse an image that is too large for work that holds a whole band of it in memory."""
+    if pixels > MAX_PLANE_PIXELS:
+        raise DataError(
+            f"{name}: {pixels:,} pixels at once is past the limit of {MAX_PLANE_PIXELS:,}; bin or crop it first"
+            " with 'hsqtool convert'"
         )
 
 

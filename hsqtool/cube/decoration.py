@@ -15,14 +15,22 @@ _WITH_UNIT = re.compile(r"(.*?[\d.,]) ?([^\d\s.,+-].*)")
 
 def undecorated(table: Table, names: list[str], rows: list[Row]) -> list[Row]:
     """Return the rows under a header without any of these. A unit must be the one in its column's name."""
-    rows = rows[1:] if len(rows) > 1 and _holds_units(table, names, rows[0]) else list(rows)
+    rows = rows[1:] if len(rows) > 1 and holds_units(table, names, rows[0]) else list(rows)
     for index, name in enumerate(names):
-        if "_" in column_key(name) and any(index < len(row.cells) and not is_number(row.cells[index]) for row in rows):
-            for row in rows:
-                row.cells[index : index + 1] = [_without_unit(cell, name) for cell in row.cells[index : index + 1]]
+        if "_" in column_key(name):
+            drop_unit(rows, index, name)
     if len(rows) > 2 and _ends_with_total(table, rows):
         note(f"{table.name}, line {rows.pop().line}: is a total, and is left out")
     return rows
+
+
+def drop_unit(rows: list[Row], index: int, name: str) -> None:
+    """Take the unit that `name` ends in off the numbers in a column."""
+    for row in rows:
+        if index < len(row.cells) and not is_number(cell := row.cells[index]) and len(cell) < 40:
+            found = _WITH_UNIT.fullmatch(cell)
+            if found and is_number(found[1]) and _states_unit(name, found[2]):
+                row.cells[index] = found[1]
 
 
 def _states_unit(name: str, unit: str) -> bool:
@@ -37,12 +45,8 @@ def _states_unit(name: str, unit: str) -> bool:
     return bool(own) and words.endswith(f"_{own}") and not words.endswith(f"_per_{own}")
 
 
-def _without_unit(cell: str, name: str) -> str:
-    found = _WITH_UNIT.fullmatch(cell) if len(cell) < 40 else None
-    return found[1] if found and is_number(found[1]) and _states_unit(name, found[2]) else cell
-
-
-def _holds_units(table: Table, names: list[str], row: Row) -> bool:
+def holds_units(table: Table, names: list[str], row: Row) -> bool:
+    """Tell whether a row gives the columns' units. It is refused if their names give others."""
     cells = {name: cell for name, cell in zip(names, row.cells, strict=False) if not is_missing(cell)}
     others = {name: cell for name, cell in cells.items() if not _states_unit(name, cell)}
     if not all(column_key(cell) in (*_UNITS, "a_u", "counts") for cell in others.values()):

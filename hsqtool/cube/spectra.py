@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsqtool.cube.core import Cube
+from hsqtool.cube.decoration import drop_unit, holds_units
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.manifest import Manifest
 from hsqtool.cube.meta import MS_PER_UNIT, SETTINGS, Meta, nm_per_unit, wavelengths_in
@@ -43,6 +44,7 @@ _EXPOSURE = re.compile(
 def read(text: str, name: str) -> Cube:
     """Return the cube in a table or a spectrometer's text export."""
     table = Table.parse(text, name)
+    _plain_wavelengths(table)
     first = next((row for row in table.rows if is_number(row.cells[0]) and numeric_share(row) > 0.5), None)
     above = [row for row in table.rows if (first is None or row.line < first.line) and not is_number(row.cells[0])]
     named = [row for row in above[-4:] if _may_be_header(row) and _named_axes(row.cells)]
@@ -52,6 +54,16 @@ def read(text: str, name: str) -> Cube:
     if first is None and header is None:
         raise DataError(f"{name}: is not HDF5, ENVI or TIFF, and no table of numbers was found in it")
     return _read_columns(table, header)
+
+
+def _plain_wavelengths(table: Table) -> None:
+    """Turn cells such as ``400 nm`` into numbers, under a header that says that they are wavelengths."""
+    for index, (row, below) in enumerate(pairwise(table.rows[:300])):
+        if _may_be_header(row) and (axes := _named_axes(row.cells)) and len(below.cells) == len(row.cells):
+            name, cell = row.cells[axes[0]], below.cells[axes[0]]
+            if not (is_number(cell) or holds_units(table, row.cells, below)):
+                drop_unit(table.rows[index + 1 :], axes[0], name if "_" in column_key(name) else "wavelength_nm")
+            return
 
 
 def _may_be_header(row: Row) -> bool:

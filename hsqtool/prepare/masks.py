@@ -71,14 +71,13 @@ def read_planes(
 
 def otsu_threshold(values: Plane) -> float:
     """Return the level that best splits values in two (Otsu 1979). The extreme 0.01% count as their neighbours."""
-    from skimage.filters import threshold_otsu
-
     values = values[:: len(values) // 2_000_000 + 1]
     low, high = np.quantile(values, [1e-4, 1 - 1e-4]) if values.size else (0, 0)
     if not high - low > 1e-3 * abs(high):
         raise DataError("the image is even, so Otsu's method has nothing to separate")
     counts, edges = np.histogram(values.clip(low, high), 512)
-    last = int(threshold_otsu(hist=(counts, np.arange(len(counts)))))
+    share, moment = (np.cumsum(counts * weight) / len(values) for weight in (1, np.arange(len(counts))))
+    last = int(np.argmax((moment[-1] * share - moment)[:-1] ** 2 / (share * (1 - share))[:-1]))
     gap = int(np.argmax(counts[last + 1 :] > 0))  # any level in an empty gap does as well; its middle is safest
     return float(edges[last + 1] + edges[last + 1 + gap]) / 2
 

@@ -41,7 +41,23 @@ def as_reflectance(cube: Cube, fluorescence: Cube) -> Cube:
     if cube.dtype.kind != "f":
         raise DataError(f"{cube.name}: holds integer counts, not reflectance; {remedy}")
     check_same_pixels(fluorescence, cube)
+    unlabelled = not (cube.meta.quantity or fluorescence.meta.quantity)
+    if unlabelled and _red_share(cube) < 0.5 and _red_share(fluorescence) > 0.7:
+        raise DataError(
+            f"{cube.name}: fades in the red, as fluorescence does, and {fluorescence.name} stays bright there, as"
+            " reflectance does; check that the two cubes are not swapped"
+        )
     return cube.values()
+
+
+def _red_share(cube: Cube) -> float:
+    """Return the last band's share of the peak, in the mean spectrum of a few rows; NaN if that cannot tell."""
+    nm = cube.meta.wavelength_nm
+    if nm is None or nm.max() < 650 or cube.is_piped():
+        return np.nan
+    values, rows = cube.values(), np.unique(np.linspace(0, cube.shape[0] - 1, 9, dtype=int))
+    spectrum = np.nansum([values.read(row, row + 1) for row in rows], (0, 1, 2), float)
+    return float(spectrum[nm.argmax()] / spectrum.max()) if spectrum.max() > 0 else np.nan
 
 
 def check_comparable(own: Conditions, name: str, other: Conditions, other_name: str) -> None:

@@ -1,13 +1,13 @@
 """Statistics of regions, for one cube or a time series."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hsqtool.cube.core import Block, Cube
+from hsqtool.cube.core import Block, Cube, check_plane
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import Source
 from hsqtool.cube.layout import raw_bytes
@@ -25,7 +25,7 @@ RESULTS = (
 )
 """The columns of a table of regions that are not labels."""
 DIAGNOSTIC_BANDS = ("uncertainty_uM", "novelty")
-_PIECE, _VALUES_IN_FLIGHT = 1 << 16, 40 << 20
+_PIECE, _VALUES_IN_FLIGHT, _HELD_BYTES = 1 << 16, 40 << 20, 64 << 20
 
 
 def band_units(cube: Cube, band: int) -> str:
@@ -64,13 +64,28 @@ def _keep(values: NDArray[np.float32], used: NDArray[np.bool_]) -> NDArray[np.fl
     return values[:count]
 
 
+class _Store:
+    """Holds ``(band, pixel)`` pieces: the first ones in memory, and the rest in a temporary file."""
+
+    def __init__(self, name: str) -> None:
+        self.room, self.file = _HELD_BYTES, functools.cache(lambda: Source.scratch(name))
+
+    def add(self, pixels: Block) -> Callable[[int, Block], None]:
+        """Keep a piece, and return a function that copies one of its bands into an array."""
+        self.room -= pixels.nbytes
+        if self.room >= 0:
+            return lambda band, out: np.copyto(out, pixels[band])
+        offset = self.file().append(raw_bytes(pixels))
+        return lambda band, out: self.file().read_at(offset + band * out.nbytes, raw_bytes(out))
+
+
 class _Gathered:
-    """The pixels of some regions, sorted by band into a temporary file, so that medians are exact in one pass."""
+    """The pixels of some regions, sorted by band, so that medians are exact in one pass."""
 
     def __init__(
-        self, cube: Cube, patches: Sequence[Patch], store: Source, threads: int | None, progress: Progress | None
+        self, cube: Cube, patches: Sequence[Patch], store: _Store, threads: int | None, progress: Progress | None
     ) -> None:
-        self.store, self.pieces = store, [list[tuple[int, int]]() for _ in patches]
+        self.pieces = [list[tuple[Callable[[int, Block], None], int]]() for _ in patches]
         tops, bottoms = np.array([(patch.box[0].start, patch.box[0].stop) for patch in patches]).T
 
         def take(rows: slice, block: Block) -> list[tuple[int, Block]]:
@@ -81,19 +96,19 @@ class _Gathered:
                 part = block[first - rows.start : last - rows.start, patch.box[1]]
                 inside = patch.inside[first - patch.top : last - patch.top]
                 pixels = part.reshape(-1, part.shape[2]) if inside.all() else part[inside]
-                found.append((index, np.ascontiguousarray(pixels.T)))
+                found.append((index, pixels.T.copy()))
             return found
 
         for found in cube.values().map_blocks(take, threads=threads, progress=progress):
             for index, pixels in found:
                 if pixels.size:
-                    self.pieces[index].append((store.append(raw_bytes(pixels)), pixels.shape[1]))
+                    self.pieces[index].append((store.add(pixels), pixels.shape[1]))
 
     def read(self, region: int, band: int) -> NDArray[np.float32]:
         """Return one band of a region's pixels."""
         values, done = np.empty(sum(count for _, count in self.pieces[region]), np.float32), 0
-        for offset, count in self.pieces[region]:
-            self.store.read_at(offset + 4 * band * count, raw_bytes(values[done : done + count]))
+        for copy, count in self.pieces[region]:
+            copy(band, values[done : done + count])
             done += count
         return values
 
@@ -121,7 +136,8 @@ def measure(
     fixed = [all(own[name].same_as(regions[0][name]) for own in regions) for name in names]
     if not all(fixed):
         note("a region that is redrawn at each time is measured on the pixels that are valid at that time")
-    store = Source.scratch(first.name)
+    check_plane(largest := max(patch.inside.size for own in regions for patch in own.values()), first.name)
+    store = _Store(first.name)
     gathered = [
         _Gathered(member.cube, [own[name] for name in names], store, threads, progress)
         for member, own in zip(members, regions, strict=True)
@@ -142,7 +158,6 @@ def measure(
         return found
 
     tasks = [(region, band) for region in range(len(names)) for band in range(first.shape[2])]
-    largest = max(patch.inside.size for own in regions for patch in own.values())
     workers = 1 if largest < _PIECE else min(threads or available_cores(), max(1, _VALUES_IN_FLIGHT // largest))
     courses = list(ordered_map(course, tasks, threads=workers))
     return [

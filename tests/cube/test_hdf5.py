@@ -1,12 +1,19 @@
 import itertools
+import os
 
 import h5py
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import load_h5, shell
 
 from hsqtool.cube import hdf5
+from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.meta import Meta
 from hsqtool.cube.reader import open_cube
+from hsqtool.cube.writer import write_cube
 
 DATA = np.arange(6 * 5 * 4, dtype="f4").reshape(6, 5, 4)
 
@@ -66,6 +73,8 @@ def test_frames():
         ({"data": h5py.ExternalLink("other.h5", "data")}, {}, "another file"),
         ({"data": {"shape": (2, 2, 2), "dtype": "u1", "external": [("other.bin", 0, 8)]}}, {}, "another file"),
         ({"data": {"shape": (10**6, 10**5, 31), "dtype": "f4", "chunks": True}}, {}, "limits"),
+        ({"data": {"shape": (10**5, 10**4, 31), "dtype": "f4", "chunks": True}}, {}, "claims 124.0 GB"),
+        ({"data": {"shape": (2, 2, 2), "dtype": "f4"}}, {}, "never written"),
         ({"data": np.zeros((0, 2, 2))}, {}, "empty"),
     ],
 )
@@ -90,3 +99,31 @@ def test_another_programs_attributes():
         file["data"].attrs.update(_FillValue=3, scale_factor=0.5)
     assert open_cube("x.h5").meta.gain is None
     np.testing.assert_array_equal(open_cube("x.h5").read(), np.where(DATA == 3, np.nan, DATA / 2))
+
+
+def test_a_virtual_dataset_is_refused():
+    layout = h5py.VirtualLayout(DATA.shape, "f4")
+    layout[:] = h5py.VirtualSource("other.h5", "data", DATA.shape)
+    with h5py.File("x.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    with pytest.raises(DataError, match="another file"):
+        open_cube("x.h5")
+
+
+@given(st.lists(st.integers(1, 400), max_size=4), st.integers(0, 3000), st.booleans())
+def test_a_header_of_any_size_passes_through_a_pipe(extras, letters, labelled):
+    extra = {f"e{index}": np.arange(size, dtype=float) for index, size in enumerate(extras)}
+    meta = Meta(extra=extra, row_label={"name": list("abcdef")} if labelled else {}, history=({"x": "y" * letters},))
+    before, after = hdf5.frame(Cube.from_array(DATA, meta))
+    reading, writing = os.pipe()
+    with open(writing, "wb") as pipe:
+        pipe.write(before + DATA.tobytes() + after)
+    with open(reading, "rb"):
+        np.testing.assert_array_equal(open_cube(f"/dev/fd/{reading}").load(), DATA)
+
+
+def test_metadata_too_large_for_an_attribute():
+    axis = np.linspace(400, 800, 20_000)
+    write_cube(Cube.from_array(np.ones((1, 1, len(axis))), Meta(wavelength_nm=axis, extra={"a": axis})), "x.h5")
+    shell("cat x.h5 | hsqtool convert > y.h5")
+    assert np.array_equal(load_h5("y.h5", "wavelength_nm"), axis) and np.array_equal(load_h5("y.h5", "extra/a"), axis)

@@ -113,3 +113,11 @@ def test_a_lone_clipped_count_is_found_if_others_pile_up(rng, monkeypatch):
 def test_a_mask_may_be_drawn_before_binning():
     tifffile.imwrite("m.tif", np.uint8([[255, 255, 255, 0, 9], [255, 255, 255, 255, 9]]))
     assert read_mask("m.tif", Cube.from_array(np.ones((1, 2, 3)), Meta(binning=2))).tolist() == [[True, False]]
+    with pytest.raises(DataError, match="transposed"):
+        read_mask("m.tif", Cube.from_array(np.ones((2, 1, 3)), Meta(binning=2)))
+
+
+def test_a_mask_of_another_crop_is_refused():
+    write_cube(Cube.from_array(np.ones((2, 3, 1)), Meta(first_row=4)), "m.h5")
+    with pytest.raises(DataError, match="crop"):
+        read_mask("m.h5", Cube.from_array(np.ones((2, 3, 1)), Meta(first_row=8)))

@@ -35,6 +35,11 @@ def cube_of(text):
         "a,b,wavelength_nm\n1.5,-2,400.5\n1234.5,,410\n",
         "wavelength_nm,a,b,status\n400.5,1.5,-2,checked\n410,1234.5,,\n",
         "name,400.5,410\na,1.5,1234.5\nb,-2,\n",
+        "Wavelength,a,b\n400.5 nm,1.5,-2\n410 nm,1234.5,#REF!\n",
+        "a,b,wavelength_nm\n1.5,-2,400.5\n1234.5,#N/A,410\n",
+        "```csv\nwavelength_nm,a,b\n400.5,1.5,-2\n410,1234.5,\n```\n",
+        "wavelength_nm,a,b\nnm,counts,counts\n400.5,1.5,-2\n410,1234.5,\n",
+        "wavelength_nm,a,b\n400.5 nm,1.5,-2\n410nm,1234.5,\n",
     ],
 )
 def test_dialects(text):
@@ -60,6 +65,8 @@ def test_dialects(text):
         ("620,630,640\n1,2,3\n4,5,6\n", "across the page"),
         ("wavelength,name,value\n400,a,1\n410,a,2\n400,b,3\n410,b,4\n", "each spectrum a column"),
         ("just words\n", "no table"),
+        ("wavelength_nm,a\num,counts\n0.4,1\n0.5,2\n", "line 2: gives wavelength_nm the unit um"),
+        ("wavelength_nm,a\n#REF!,1\n410,2\n420,3\n", "line 2: '#REF!'"),
     ],
 )
 def test_refusals(text, message):
@@ -130,6 +137,38 @@ def test_a_manifest_from_a_spreadsheet():
     )
     with pytest.raises(DataError, match="no column concentration_mM"):
         read_manifest("sub/m.csv", required=["file", "concentration_mM"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (",min\na,1\nb,2\n", [1, 2]),
+        ("a,1 min\nb,2min\n", [1, 2]),
+        ("a,1\nb,2\nTotal,3\n", [1, 2]),
+        ("a,1\nb,2\ntotal,7\n", [1, 2, 7]),  # a sample of that name
+        ("a,1\n#REF!,2\n# a remark\n", [1, 2]),
+    ],
+)
+def test_units_and_totals_in_a_manifest(rows, expected):
+    Path("m.csv").write_text(f"name,time_min\n{rows}")
+    assert read_manifest("m.csv", required=["time_min"]).numbers("time_min").tolist() == expected
+
+
+def test_an_accent_typed_in_two_ways_is_one_label():
+    Path("m.csv").write_text("site,n\ncaf\u00e9,1\ncafe\u0301,2\n", encoding="utf-8")
+    assert len(set(read_manifest("m.csv", required=["site"]).labels("site"))) == 1
+
+
+@given(st.permutations([("name", "a", "b"), ("time_min", "0", "5"), ("ppix", "1", "2"), ("skin", "3", "4")]))
+def test_a_tidy_tables_labels_may_be_in_any_column(columns):
+    cube = cube_of("\n".join(map(",".join, zip(*columns, strict=True))))
+    assert dict(zip(cube.meta.band_name, cube.read()[:, 0].T.tolist(), strict=True)) == {"ppix": [1, 2], "skin": [3, 4]}
+    assert cube.meta.row_label["time_min"].tolist() == [0, 5]
+
+
+def test_a_misspelt_label_is_not_taken_for_a_band():
+    cube = cube_of("name,seperation_mm,400,410,420\na,0.5,1,2,3\na,1,4,5,6\n")
+    assert cube.meta.wavelength_nm.tolist() == [400, 410, 420] and "seperation_mm" in cube.meta.row_label
 
 
 @needs_public_data

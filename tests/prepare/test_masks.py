@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from skimage.filters import threshold_otsu
 from support import load_h5, refused, shell
 
 from hsqtool.cube.core import Cube
@@ -41,6 +42,12 @@ def test_threshold_and_novelty():
     assert load_h5("m.h5").ravel().tolist() == [0, 1, 0, 0, 0]
     assert "no pixel passes" in refused("hsqtool mask c.h5 --above 99 -o m.h5")
     assert "reflectance is needed" in refused("hsqtool mask c.h5 --no-glare -o m.h5")
+
+
+@pytest.mark.parametrize("bright", [0.05, 0.5, 0.9])
+def test_otsu_agrees_with_scikit_image(rng, bright):
+    values = rng.normal(3 * (rng.random(50_000) < bright)).astype("f4")
+    assert masks.otsu_threshold(values) == pytest.approx(threshold_otsu(values, 2000), abs=0.03)
 
 
 def test_otsu_ignores_a_hot_pixel_and_refuses_an_even_image(rng):

@@ -80,3 +80,8 @@ def test_scans_and_time_points():
     assert np.nanmax(np.abs(both)) < 1e-3
     save("blank.h5", [(0, 0)], 0)
     assert "too little detail" in refused("hsqtool register blank.h5 --to r.h5 -o c.h5")
+
+
+def test_a_sorted_table_of_shifts_keeps_its_bands():
+    Path("s.csv").write_text("band,down_px,right_px\n1,3,4\n0,1,2\n")
+    assert shifting.read_shifts("s.csv", Cube.from_array(np.ones((9, 9, 2)))).tolist() == [[1, 2], [3, 4]]

@@ -99,6 +99,9 @@ def test_a_series_shares_its_scale_and_its_tables_are_drawn(plot, hsq):
     assert list(points.get_ydata()) == [8, 4, 2]
     np.testing.assert_allclose(fit.get_ydata(), 8 * 0.5 ** fit.get_xdata(), rtol=1e-5)
     assert [bar.get_height() for bar in plot("course.csv --kind regions").axes[0].patches] == [8, 4, 2]
+    header, rows = Path("course.csv").read_text().split("\n", 1)
+    Path("saved.csv").write_text(f"Mouse 3\n\n{header.upper()}\n{rows}".replace(",", ";"))
+    assert list(plot("saved.csv").axes[0].lines[0].get_ydata()) == [8, 4, 2]
     hsq("roi --manifest series.csv --truth true.csv -o scored.csv")
     assert any("MAE 0.333" in text for text in words(plot("scored.csv")))
     hsq("roi --manifest series.csv --truth true.csv --save-line line.csv")
