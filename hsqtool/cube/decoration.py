@@ -62,7 +62,7 @@ def _ends_with_total(table: Table, rows: list[Row]) -> bool:
     if column_key(rows[-1].cells[0]) not in _TOTALS:
         return False
     for index in (index for index, cell in enumerate(rows[-1].cells[:200]) if is_number(cell)):
-        with suppress(DataError):
+        with suppress(DataError), np.errstate(all="ignore"):
             *parts, total = table.numbers(rows, [index])[:, 0]
             if np.isclose(np.nansum(parts), total, rtol=1e-3, atol=0):
                 return True

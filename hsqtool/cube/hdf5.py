@@ -57,8 +57,11 @@ def write_small(file: h5py.File, arrays: Mapping[str, NDArray[Any]]) -> None:
         group = path.rpartition("/")[0]
         if group and group not in file:
             file.create_group(group, track_order=True)
-        text = value.dtype.kind in "UO"
-        file.create_dataset(path, data=value.astype(h5py.string_dtype()) if text else value)
+        if value.dtype.kind in "UO":  # HDF5 ends a string at a NUL
+            value = np.reshape([str(item).replace("\0", "") for item in value.flat], value.shape).astype(
+                h5py.string_dtype()
+            )
+        file.create_dataset(path, data=value)
 
 
 def attribute(item: Any, key: str) -> Any:

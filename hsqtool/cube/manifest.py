@@ -39,6 +39,7 @@ class Manifest:
     def below(cls, table: Table, header: Row, folder: Path = Path()) -> "Manifest":
         """Take the rows under a header, less comments, repeats of the header, units and a total."""
         names = [plain_text(cell) for cell in header.cells]
+        names = [name if column_key(name) or not name else f"column_{index}" for index, name in enumerate(names, 1)]
         if twice := [key for key, count in Counter(map(loose_key, filter(None, names))).items() if count > 1]:
             raise table.error(header, f"two columns are named {twice[0]}")
         rows = [row for row in table.rows if row.line > header.line and row.cells != header.cells]

@@ -185,7 +185,7 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
             and (cell := next(cells, None))
             and not any(re.search(r"\d", c) for c in chain([cell], cells))
         ):
-            if len({row.cells[axes[0]] for row in body}) <= len(body) / 2:
+            if len({tuple(row.cells[axes[0] : axes[0] + 1]) for row in body}) <= len(body) / 2:
                 raise DataError(
                     f"{table.name}: repeats its wavelengths for each {names[index][:40]}; give each spectrum a column"
                 )
@@ -196,7 +196,7 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
     if (gaps := np.flatnonzero(~np.isfinite(axis))).size:
         raise table.error(body[gaps[0]], "has no wavelength")
     for index in axes[1:]:
-        if keys[index] == keys[axes[0]] and not np.array_equal(columns.pop(index), axis):
+        if keys[index] == keys[axes[0]] and not np.array_equal(columns.pop(index, axis), axis):
             raise DataError(f"{table.name}: its spectra have different wavelengths; save each by itself")
     fields: dict[str, Any] = {
         keys[index]: columns.pop(index) for index in list(columns) if keys[index] in _BAND_COLUMNS
@@ -211,11 +211,11 @@ def _read_columns(table: Table, header: Row | None) -> Cube:
         if keys[axes[0]] and not _AXIS.fullmatch(keys[axes[0]]):
             note(f"{table.name}: its first column, '{names[0][:40]}', is taken as the wavelength")
         if factor := nm_per_unit(axis, unit, table.name):
-            if not keys[axes[0]] and axis[0] > 100 > np.median(axis) + 50:
+            if not keys[axes[0]] and axis[0] > 100 > np.median(axis.clip(-1e9, 1e9)) + 50:
                 raise table.error(body[0], "looks like wavelengths across the page; start the row with a 'name' column")
-            if axis.min() <= 0:
+            if (odd := np.flatnonzero((axis <= 0) | (axis > 1e9))).size:
                 raise table.error(
-                    body[axis.argmin()], f"{axis.min():g} is not a wavelength; call the column 'band' if it counts"
+                    body[odd[0]], f"{axis[odd[0]]:g} is not a wavelength; call the column 'band' if it counts"
                 )
             fields["wavelength_nm"] = (axis * factor).round(9)
     if exposure := _exposure_ms(above):

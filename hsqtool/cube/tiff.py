@@ -39,9 +39,10 @@ def _opened(source: Source) -> Iterator[tifffile.TiffFile]:
         source.file.seek(0)
         # _multifile=False keeps OME metadata from opening other files.
         with reading(source.name, "TIFF"), tifffile.TiffFile(source.file, name="input.tif", _multifile=False) as file:
-            yield file
-            if problems:
-                raise ValueError(problems[0])
+            if len(file.pages) and not problems:  # only counting the pages finds that they form a loop
+                yield file
+            if problems or not file.pages:
+                raise ValueError(problems[0] if problems else "it has no image")
     finally:
         tifffile.logger().removeFilter(intercept)
 
@@ -57,7 +58,13 @@ class _Page(NamedTuple):
 
 def _pages(file: tifffile.TiffFile, source: Source) -> list[Any]:
     """Return the pages of the one stack in a file, which may have been written an image at a time."""
+    missing = DataError("some of its images are missing: it was cut short, or is one file of several")
+    for pixels in re.findall(r"<(?:\w+:)?Pixels\s[^<>]*", file.ome_metadata or ""):  # before tifffile lists them all
+        if math.prod(map(int, re.findall(r"Size[ZCT]=[\"'](\d+)", pixels))) > source.size:
+            raise missing
     first = file.series[0]
+    if first.is_truncated and first.nbytes > source.size:
+        raise missing
     stacks = [series for series in file.series if not series.keyframe.is_reduced] or [first]
     if len(stacks) > 1 and (
         file.is_ome or any((s.shape, s.dtype, len(s)) != (first.shape, first.dtype, 1) for s in stacks)
@@ -66,7 +73,7 @@ def _pages(file: tifffile.TiffFile, source: Source) -> list[Any]:
     pages = [page for series in stacks for page in series]
     for page in pages:
         if page is None or max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > source.size:
-            raise DataError("some of its images are missing: it was cut short, or is one file of several")
+            raise missing
     return pages
 
 
@@ -107,7 +114,7 @@ class Stack(NamedTuple):
 def survey(source: Source) -> Stack:
     """Read a file's structure and metadata."""
     with _opened(source) as file:
-        series, pages = file.series[0], _pages(file, source)
+        pages, series = _pages(file, source), file.series[0]
         key = series.keyframe
         planes, depth, rows, columns, samples = key.shaped
         if depth > 1 or key.dtype is None:

@@ -289,4 +289,5 @@ class Layer(Settings):
             return axis.values(self.mus_per_mm or 0.0, "mus_per_mm"), g, phases
         if g.max() >= 1:
             raise DataError("g must be below 1 where reduced scattering is given")
-        return reduced / (1 - g), g, phases
+        with np.errstate(over="ignore"):  # a medium refuses infinity
+            return reduced / (1 - g), g, phases

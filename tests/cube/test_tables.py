@@ -34,6 +34,7 @@ def cube_of(text):
         "Title\n,wavelength_nm,a,b\n,400.5,1.5,-2\n,410,1234.5,\n",
         "a,b,wavelength_nm\n1.5,-2,400.5\n1234.5,,410\n",
         "wavelength_nm,a,b,status\n400.5,1.5,-2,checked\n410,1234.5,,\n",
+        "wavelength_nm,a,Wavelength (nm),b\n400.5,1.5,same,-2\n410,1234.5,same,\n",
         "name,400.5,410\na,1.5,1234.5\nb,-2,\n",
         "Wavelength,a,b\n400.5 nm,1.5,-2\n410 nm,1234.5,#REF!\n",
         "a,b,wavelength_nm\n1.5,-2,400.5\n1234.5,#N/A,410\n",
@@ -64,6 +65,7 @@ def test_dialects(text):
         ("wavelength_nm,a\n", "no table"),
         ("620,630,640\n1,2,3\n4,5,6\n", "across the page"),
         ("wavelength,name,value\n400,a,1\n410,a,2\n400,b,3\n410,b,4\n", "each spectrum a column"),
+        ("wavelength_nm,a\n400,1\n1e308,2\n", "line 3: 1e.308 is not a wavelength"),
         ("just words\n", "no table"),
         ("wavelength_nm,a\num,counts\n0.4,1\n0.5,2\n", "line 2: gives wavelength_nm the unit um"),
         ("wavelength_nm,a\n#REF!,1\n410,2\n420,3\n", "line 2: '#REF!'"),
@@ -164,6 +166,11 @@ def test_a_tidy_tables_labels_may_be_in_any_column(columns):
     cube = cube_of("\n".join(map(",".join, zip(*columns, strict=True))))
     assert dict(zip(cube.meta.band_name, cube.read()[:, 0].T.tolist(), strict=True)) == {"ppix": [1, 2], "skin": [3, 4]}
     assert cube.meta.row_label["time_min"].tolist() == [0, 5]
+
+
+def test_a_label_whose_name_is_only_a_sign():
+    write_cube(cube_of("name,*,ppix\na,\0x,1\nb,y,2\n"), "t.h5")
+    assert open_cube("t.h5").meta.row_label["column_2"].tolist() == ["x", "y"]
 
 
 def test_a_misspelt_label_is_not_taken_for_a_band():

@@ -1,4 +1,5 @@
 import os
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -104,3 +105,32 @@ def test_zeiss_and_gdal():
     np.testing.assert_array_equal(cube.read(), tifffile.imread(path).transpose(1, 2, 0))
     assert cube.meta.wavelength_nm[[0, -1]].round().tolist() == [423, 693]
     assert open_cube(PUBLIC_DATA / "raw-dark-white-core/CORE_XYZ.tif").meta.wavelength_nm[0] == 560.84
+
+
+def test_pages_that_form_a_loop_are_refused():
+    tifffile.imwrite("x.tif", np.ones((2, 4, 5), "u2"), metadata=None)
+    with tifffile.TiffFile("x.tif") as file:
+        link, first = file.pages.next_page_offset, file.pages[0].offset
+    with open("x.tif", "r+b") as file:
+        file.seek(link)
+        file.write(first.to_bytes(4, "little"))
+    with pytest.raises(DataError, match="circular"):
+        open_cube("x.tif")
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        '{"shape": [10000000, 4, 5]}',
+        '<?xml version="1.0"?><OME><Image><Pixels SizeX="5" SizeY="4" SizeC="1" SizeZ="1" SizeT="10000000"'
+        ' DimensionOrder="XYCZT" Type="uint16"><TiffData/></Pixels></Image></OME>',
+    ],
+)
+def test_a_claim_of_many_images_is_refused_before_they_are_listed(description):
+    tifffile.imwrite("x.tif", np.ones((4, 5), "u2"), description=description, metadata=None)
+    tracemalloc.start()
+    with pytest.raises(DataError, match="images are missing"):
+        open_cube("x.tif")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
