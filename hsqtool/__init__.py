@@ -1,3 +1,3 @@
 """Quantitative fluorescence imaging of tissue."""
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"

@@ -1,6 +1,7 @@
 """The table of one-layer phantoms that calibrate a probe."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def _properties(table: Manifest, index: int, setup: Setup, wavelength_nm: Array)
         if is_missing(cell):
             continue
         if key in _SPECTRA and not row.is_numeric(key):
-            file = row.paths(key)[0].absolute()
+            file = row.paths(key)[0]
             several = open_cube(file).shape[0] > 1
             stated[key] = {"file": str(file), "column": key if several else None}
         elif key in _SPHERES:
@@ -77,7 +78,7 @@ def _properties(table: Manifest, index: int, setup: Setup, wavelength_nm: Array)
     if not stated.keys() & {"mua_per_mm", "haemoglobin_mg_per_ml", "blood_fraction", "water_fraction"}:
         raise DataError("needs mua_per_mm, which may be 0, or haemoglobin_mg_per_ml")
     layer = validated(Layer, stated | {"thickness_mm": np.inf, "n": setup.n, "g": setup.g})
-    optics = layer.optics(Axis(np.zeros(0), wavelength_nm, table.folder))
+    optics = layer.optics(Axis(np.zeros(0), wavelength_nm, Path()))
     return np.column_stack([optics.mua_per_mm, optics.mus_per_mm * (1 - optics.g)])
 
 
