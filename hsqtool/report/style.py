@@ -76,9 +76,13 @@ def styled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 @styled
 def save(figure: Figure, file: IO[bytes], kind: str = "png", *, dpi: float = 150) -> None:
     """Write ``png``, ``svg`` or ``pdf``. The same figure gives the same bytes."""
-    undated: Any = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    own: Any = {
+        "svg": {"metadata": {"Date": None}},
+        "pdf": {"metadata": {"CreationDate": None}},
+        "png": {"pil_kwargs": {"compress_level": 2}},  # higher levels take far longer on noisy maps, and gain little
+    }
     with warnings.catch_warnings(record=True) as caught:
-        figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
+        figure.savefig(file, format=kind, dpi=dpi, **own.get(kind, {}))
     for warning in caught:
         text = str(warning.message)
         note("the font lacks some characters; set font.family in matplotlibrc" if "missing from font" in text else text)
