@@ -48,8 +48,7 @@ from hsqtool.optics.simulate import simulate
 from hsqtool.prepare import masks
 from hsqtool.prepare.calibrate import reflectance
 from hsqtool.prepare.geometry import binned
-from hsqtool.prepare.registration import align_bands, working_factor
-from hsqtool.prepare.shifting import shifted
+from hsqtool.prepare.registration import align_bands, shifted, working_factor
 from hsqtool.quantify.dualband import DualBand
 from hsqtool.quantify.dualband_fit import train_dualband
 from hsqtool.quantify.predict import Predictor

@@ -61,8 +61,7 @@ def command(
     series.check_tables(save_shifts)
     from hsqtool.cube.match import check_same_pixels
     from hsqtool.cube.series import time_series
-    from hsqtool.prepare.registration import offset, working_factor
-    from hsqtool.prepare.shifting import read_shifts, shifted
+    from hsqtool.prepare.registration import offset, read_shifts, shifted, working_factor
 
     members = series.open_members(job, rewindable=True, more={"output": outputs})
     if shifts:

@@ -17,6 +17,7 @@ EXCEPTED = {
     "--install-completion": "changes the user's start-up files",
     "--device cuda": "needs a GPU",
     "python benchmarks/": "is a benchmark",
+    "make bench": "is a benchmark",
 }
 
 # Stands before every block. It makes the long jobs short, as a user could, and keeps acquire away from real devices.

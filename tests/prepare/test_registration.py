@@ -11,9 +11,8 @@ from hsqtool.cube import core
 from hsqtool.cube.core import Cube
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.writer import write_cube
-from hsqtool.prepare import shifting
-from hsqtool.prepare.registration import align_bands
-from hsqtool.prepare.shifting import shifted
+from hsqtool.prepare import registration
+from hsqtool.prepare.registration import align_bands, shifted
 
 
 def scan(moves, contrasts, *, seed=0, size=(80, 100)):
@@ -55,7 +54,7 @@ def test_a_mask_follows_one_of_two_animals():
 def test_shifting_agrees_with_scipy(quarters, block):
     data, shifts = np.random.default_rng(0).random((9, 11, 2)), np.reshape(quarters, (2, 2)) / 4
     with pytest.MonkeyPatch.context() as patch:
-        for module in (core, shifting):
+        for module in (core, registration):
             patch.setattr(module, "BLOCK_VALUES", block)
         found = shifted(Cube.from_array(data), shifts).load()
     for band, shift in enumerate(shifts):
@@ -84,4 +83,4 @@ def test_scans_and_time_points():
 
 def test_a_sorted_table_of_shifts_keeps_its_bands():
     Path("s.csv").write_text("band,down_px,right_px\n1,3,4\n0,1,2\n")
-    assert shifting.read_shifts("s.csv", Cube.from_array(np.ones((9, 9, 2)))).tolist() == [[1, 2], [3, 4]]
+    assert registration.read_shifts("s.csv", Cube.from_array(np.ones((9, 9, 2)))).tolist() == [[1, 2], [3, 4]]
