@@ -39,6 +39,8 @@ def with_job(*shared: str, family: Shared | None = None) -> Callable[[Callable[.
             from hsqtool.cube.inputs import track_inputs
             from hsqtool.cube.output import Outputs
 
+            if blank := [key for key, value in options.items() if value != value]:  # NaN passes Click's ranges
+                raise typer.BadParameter(f"--{blank[0].replace('_', '-')} is not a number")
             with track_inputs() as inputs, Outputs() as outputs:
                 job = Job(function.__module__.rpartition(".")[2].replace("_", "-"), options, inputs, outputs)
                 function(job, **{parameter.name: options[parameter.name] for parameter in own})

@@ -145,7 +145,7 @@ def nm_per_unit(values: ArrayLike, unit: str, name: str) -> float | None:
     if re.search(_NOT_WAVELENGTH, unit):
         note(f"{name}: its spectral axis is not a wavelength, so the bands are numbered")
         return None
-    largest = np.max(values)
+    largest = np.asarray(values).max()
     for pattern, factor in _NM_PER_UNIT.items():
         if re.search(rf"\b({pattern})\b", unit):
             if factor == 1e3 and largest > 100:

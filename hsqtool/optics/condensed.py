@@ -7,6 +7,7 @@ depth serves any scattering too. Both are exact.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -96,7 +97,8 @@ def shared_traces(media: Media) -> list[Sets] | None:
     scalable = _scalable(media)[:, None]
     optical_depth = np.sum(media.thickness_mm * np.where(scalable, media.mus_per_mm, 1), axis=1)
     geometry = np.where(scalable, -1, np.hstack([media.thickness_mm, media.mus_per_mm, media.clear]))
-    keys = [media.n_above, media.n_below, media.n, media.g, media.phase, optical_depth.astype(np.float32), geometry]
+    depth = optical_depth.astype(np.float32)
+    keys: list[Any] = [media.n_above, media.n_below, media.n, media.g, media.phase, depth, geometry]
     groups = []
     for sets in _split_by(np.column_stack(keys)):  # parts are of a size whose records and sums fit in memory
         _, shape = np.unique(np.hstack([media.thickness_mm, media.mus_per_mm])[sets], axis=0, return_inverse=True)

@@ -32,7 +32,7 @@ _NOISE_SIGMAS = 3.0  # and a band whose mean is within this much noise of the da
 def above_dark(white: ArrayLike, dark: ArrayLike, *, floor: ArrayLike = 0.0) -> NDArray[np.float32]:
     """Return ``white - dark``, with NaN where that is not above `floor`."""
     signal = np.subtract(white, dark, dtype=np.float32)
-    if not signal.min() > np.max(floor):
+    if not signal.min() > np.asarray(floor).max():
         np.copyto(signal, np.nan, where=np.less_equal(signal, floor))
     return signal
 
@@ -86,7 +86,7 @@ def _fit(raw: Cube, dark: Cube | float, light: Cube, own_dark: Cube | float | No
     means = np.nan_to_num(signal).mean((0, 1))
     # Scatter between neighbours overstates the noise, by the pattern of the dark or of the light: take the lesser.
     noise = min(_scatter(signal), np.sqrt(2) * _scatter(darkness))
-    floor = np.maximum(max(0.0, FAINTEST * means.max()), _UNLIT * means)
+    floor = np.maximum(np.maximum(0.0, FAINTEST * means.max()), _UNLIT * means)
     floor[means < _NOISE_SIGMAS * noise] = np.inf
     return scan_dark, _Light(counts, light_dark, floor.astype(np.float32))
 

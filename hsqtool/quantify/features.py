@@ -119,7 +119,8 @@ def decode(output: Any, signal: Any, level: Any) -> tuple[Any, Any]:
 def mean_square(rows: Floats) -> Floats:
     """Return the mean square of each column."""
     # einsum spares NumPy a pass over the data, but torch would make it one matrix product for each column.
-    return (np.einsum("ij,ij->j", rows, rows) if library_of(rows) is np else (rows * rows).sum(0)) / len(rows)
+    squares: Any = np.einsum("ij,ij->j", rows, rows) if library_of(rows) is np else (rows * rows).sum(0)
+    return squares / len(rows)
 
 
 def _split(fluorescence: Floats, scale: Floats) -> tuple[Floats, Floats]:

@@ -125,7 +125,8 @@ def fit_surrogate(
     bands = np.unique(np.linspace(0, len(wavelength_nm) - 1, _SEARCH_BANDS).round().astype(int))
     peak, darkest = fluorescence.mean(0).argmax(), reflectance.mean(0).argmin()
     empty = np.zeros(0)
-    blank = Surrogate(wavelength_nm, (reflectance.min(), reflectance.max()), _START, empty, empty, empty, empty)
+    ends: Any = reflectance.min(), reflectance.max()
+    blank = Surrogate(wavelength_nm, ends, _START, empty, empty, empty, empty)
 
     def build(values: Array, chosen: NDArray[np.intp]) -> tuple[Surrogate, Array]:
         constants, excitation, free = np.split(values, [len(_START), len(_START) + terms])

@@ -220,7 +220,7 @@ def overview_figure(view: View, look: Look) -> Figure:
     _map(panel, view, mean, scale := _scale([image], look))
     _colour_bar(figure, [panel], scale, [image], text)
     panel.set_title(f"mean of {np.count_nonzero(view.pixels.invalid_share < 1)} bands")
-    spectra = {"whole image": view.pixels.spectrum}
+    spectra: dict[str, Any] = {"whole image": view.pixels.spectrum}
     if (valid := np.isfinite(image)).any():
         spectra["brightest 1%"] = view.pixels.values[image >= np.quantile(image[valid], 0.99)].mean(0)
     draw_components(chart, np.array(list(spectra.values())), list(spectra), meta.wavelength_nm, meta.excitation_nm)

@@ -38,7 +38,7 @@ def _from_start(
             for _ in range(5):  # Frank-Wolfe steps towards the goal, within the hull of the corners
                 way = corners[(corners @ (goal - spectrum)).argmax()] - spectrum
                 spectrum += np.clip(way @ (goal - spectrum) / max(way @ way, TINY), 0, 1) * way
-        misfit, before = 1 + np.vdot(spectra, gram @ spectra - 2 * cross) / energy, misfit
+        misfit, before = float(1 + np.vdot(spectra, gram @ spectra - 2 * cross) / energy), misfit
         if before - misfit <= tolerance * misfit or misfit <= EXACT:
             break
     return np.maximum(_mean_of_pure(points, weight, spectra), 0), misfit, iteration

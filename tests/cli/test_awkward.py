@@ -1,12 +1,13 @@
 """Every command that reads a cube, on data that is empty, flat, tiny, huge or in the wrong place."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from support import load_h5
+from support import load_h5, refused, shell
 
 from hsqtool.cli._app import build
 from hsqtool.cube import hdf5
@@ -137,3 +138,25 @@ def test_a_plane_past_the_limit_is_refused(run, line):
     with open("big.img", "wb") as file:
         file.truncate(16000**2)
     assert "past the limit of 250,000,000" in run(line, "o.csv")
+
+
+@pytest.mark.parametrize("line", ["convert --downsample", "mask --above", "invert-layers --photons"])
+def test_nan_is_no_value_for_an_option(line):
+    assert f"{line.split()[1]} is not a number" in refused(f"hsqtool {line} nan", 2)
+
+
+@pytest.mark.parametrize("command", ["unmix-nmf", "unmix-mcr"])
+def test_a_band_of_zeros_changes_no_abundance(run, save, command):
+    save(lambda data: data[..., :-1])
+    expected = run(line := f"{command} f.h5 -k 2 --no-ambiguity")
+    save(lambda data: np.dstack([data[..., :-1], 0 * data[..., -1]]))
+    np.testing.assert_allclose(run(line), expected, atol=0.02 * expected.max())
+
+
+def test_memory_is_bounded_for_a_huge_cube():
+    Path("big.hdr").write_text("ENVI\nsamples = 4000\nlines = 4000\nbands = 31\ndata type = 12\ninterleave = bsq\n")
+    with open("big.img", "wb") as file:
+        file.truncate(4000 * 4000 * 31 * 2)  # 2 GB as float32
+    line = "hsqtool calibrate big.hdr --dark 0 | hsqtool convert --bin 50 -o o.h5"
+    peak = f"import os, resource as r; os.system('{line}'); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    assert int(shell(f'{sys.executable} -c "{peak}"').stdout) < 300_000 and load_h5("o.h5").shape == (80, 80, 31)

@@ -1,5 +1,7 @@
 """Every command, when the machine or its neighbours fail. Nothing is lost, half-written or left behind."""
 
+import errno
+import fcntl
 import os
 import shlex
 import shutil
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from studies import hsq
 from support import ENVIRONMENT, ROOT, load_h5, refused, shell
 
 from hsqtool.cli._app import command_names
@@ -211,3 +214,13 @@ main()
     for name, program in (("usual", "hsqtool"), ("lacking", run)):
         shell(job.replace("NAME", name).replace("RUN", program))
     assert all(Path(f"usual.{end}").read_bytes() == Path(f"lacking.{end}").read_bytes() for end in ("img", "png"))
+
+
+def test_a_network_disk_without_locks(files, monkeypatch):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    rig = files("imaging") / "rig.toml"
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    hsq(f"acquire {rig} --only tumour_t00_fluorescence -o scans", "convert scans/tumour_t00_fluorescence.h5 -o o.hdr")
+    np.testing.assert_array_equal(open_cube("o.hdr").read(), load_h5("scans/tumour_t00_fluorescence.h5"))

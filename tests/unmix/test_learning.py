@@ -213,6 +213,7 @@ def test_photon_weights_find_a_faint_component_under_a_bright_ones_noise(mixture
 
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=9), st.integers(0, 99))
+@example([5, 1, 2, 0], 0)  # the peak is in the first band
 def test_unimodal_regression_is_the_least_squares_one(values, seed):
     values, weights = np.array(values), np.random.default_rng(seed).uniform(0.2, 3, len(values))
 
