@@ -17,7 +17,7 @@ def undecorated(table: Table, names: list[str], rows: list[Row]) -> list[Row]:
     """Return the rows under a header without any of these. A unit must be the one in its column's name."""
     rows = rows[1:] if len(rows) > 1 and holds_units(table, names, rows[0]) else list(rows)
     for index, name in enumerate(names):
-        if "_" in column_key(name):
+        if not is_number(name):
             drop_unit(rows, index, name)
     if len(rows) > 2 and _ends_with_total(table, rows):
         note(f"{table.name}, line {rows.pop().line}: is a total, and is left out")
@@ -25,7 +25,7 @@ def undecorated(table: Table, names: list[str], rows: list[Row]) -> list[Row]:
 
 
 def drop_unit(rows: list[Row], index: int, name: str) -> None:
-    """Take the unit that `name` ends in off the numbers in a column."""
+    """Take the unit that `name` states off the numbers in a column."""
     for row in rows:
         if index < len(row.cells) and not is_number(cell := row.cells[index]) and len(cell) < 40:
             found = _WITH_UNIT.fullmatch(cell)
@@ -34,7 +34,7 @@ def drop_unit(rows: list[Row], index: int, name: str) -> None:
 
 
 def _states_unit(name: str, unit: str) -> bool:
-    """Tell whether a column's name ends in a unit.
+    """Tell whether a column's name states a unit.
 
     Examples
     --------
@@ -42,6 +42,8 @@ def _states_unit(name: str, unit: str) -> bool:
     (True, True, False)
     """
     words, own = column_key(name), column_key(re.sub("1?/", " per ", unit))
+    if own == "percent":  # which may stand anywhere, as in "% blood"
+        return own in words
     return bool(own) and words.endswith(f"_{own}") and not words.endswith(f"_per_{own}")
 
 

@@ -156,6 +156,12 @@ def test_units_and_totals_in_a_manifest(rows, expected):
     assert read_manifest("m.csv", required=["time_min"]).numbers("time_min").tolist() == expected
 
 
+@pytest.mark.parametrize("name", ["blood_percent", "% blood", "percent", "Blood (% v/v)"])
+def test_a_percent_sign_under_any_name_that_has_one(name):
+    Path("m.csv").write_text(f"name,{name}\na,0.5%\nb,1 %\n")
+    assert read_manifest("m.csv", required=["name"]).numbers(name).tolist() == [0.5, 1]
+
+
 def test_an_accent_typed_in_two_ways_is_one_label():
     Path("m.csv").write_text("site,n\ncaf\u00e9,1\ncafe\u0301,2\n", encoding="utf-8")
     assert len(set(read_manifest("m.csv", required=["site"]).labels("site"))) == 1
