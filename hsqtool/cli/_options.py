@@ -42,10 +42,14 @@ def positive(text: str) -> float:
     return value
 
 
+def number(text: str | float) -> float:
+    """Parse a number, which may be written as a percentage."""
+    return float(text[:-1]) / 100 if isinstance(text, str) and text.endswith("%") else float(text)
+
+
 def fraction(text: str | float) -> float:
     """Parse a share, as ``0.05`` or ``5%``."""
-    value = float(text[:-1]) / 100 if isinstance(text, str) and text.endswith("%") else float(text)
-    if not 0 <= value <= 1:
+    if not 0 <= (value := number(text)) <= 1:
         raise typer.BadParameter(f"{text} is not between 0 and 1, or 0% and 100%")
     return value
 

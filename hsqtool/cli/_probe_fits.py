@@ -7,6 +7,7 @@ import numpy as np
 import typer
 
 from hsqtool.cli._job import Job
+from hsqtool.cli._options import number
 from hsqtool.cli._probe import load_model
 from hsqtool.cli._progress import progress_bar
 from hsqtool.cube.core import one_blas_thread
@@ -65,7 +66,9 @@ def _bounds(given: dict[str, Any]) -> dict[str, tuple[float | None, float | None
         for text in given[key] or ():
             name, _, value = text.rpartition("=")
             try:
-                low, high = (_number(end) for end in (value.split(":") if key == "bound" else [value] * 2))
+                low, high = (
+                    number(end) if end else None for end in (value.split(":") if key == "bound" else [value] * 2)
+                )
                 if not name or low is high is None:
                     raise ValueError(text)
             except ValueError:
@@ -78,10 +81,6 @@ def _bounds(given: dict[str, Any]) -> dict[str, tuple[float | None, float | None
                 raise typer.BadParameter("bounds on the gain need --fit-gain")
             bounds[name] = low, high
     return bounds
-
-
-def _number(text: str) -> float | None:
-    return None if not text else float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
 def _thicknesses(job: Job, measurements: Measurements, *, needed: bool) -> list[Any]:

@@ -144,6 +144,12 @@ class Cube:
         start, stop, _ = slice(start, stop).indices(self.shape[0])
         return self.fetch(start, stop)()
 
+    def sample_rows(self) -> Block:
+        """Return about half a million values from rows spread over a cube that can be read again."""
+        count = min(self.shape[0], 64, max(3, (1 << 19) // self.row_cost))
+        rows = ((np.arange(count) + 0.5) * self.shape[0] / count).astype(int)
+        return np.concatenate([self.read(row, row + 1) for row in rows.tolist()])
+
     def load(self, *, threads: int | None = None) -> NDArray[np.float32]:
         """Return the whole of `values` as a new array."""
         out = np.empty(self.shape, np.float32)

@@ -58,9 +58,8 @@ def write_small(file: h5py.File, arrays: Mapping[str, NDArray[Any]]) -> None:
         if group and group not in file:
             file.create_group(group, track_order=True)
         if value.dtype.kind in "UO":  # HDF5 ends a string at a NUL
-            value = np.reshape([str(item).replace("\0", "") for item in value.flat], value.shape).astype(
-                h5py.string_dtype()
-            )
+            texts = [str(item).replace("\0", "") for item in value.flat]
+            value = np.array(texts, h5py.string_dtype()).reshape(value.shape)
         file.create_dataset(path, data=value)
 
 

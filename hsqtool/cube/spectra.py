@@ -31,8 +31,8 @@ _AXIS = re.compile(
     r"(emission_)?(wave(_?length|number)?s?|lambda|λ|wl|w|nm|raman_?shift)(_?(nm|um)|_.*)?|emission(_nm)?"
 )
 _BAND_COLUMNS = ("excitation_nm", "fwhm_nm", *SETTINGS)
-_NUMERIC_LABELS = ("name", "id", "sample", "row", "column", "separation_mm", "thickness_mm", "time_min")
 _SURE_LABELS = {"name", "separation_mm", "thickness_mm", "time_min"}  # no spectrum is called so
+_NUMERIC_LABELS = {*_SURE_LABELS, "id", "sample", "row", "column"}
 _COUNTERS = ("band", "pixel", "pixels", "index", "channel")
 _EXPOSURE = re.compile(
     r"(?:int(?:egration|\.)|acq\.|exposure) ?(?:time)?[ _]*(?:[(\[](\w+)[)\]])?(?:-->)?[\s:=]+"
@@ -88,7 +88,7 @@ def _tidy_header(table: Table, first: Row | None) -> Row | None:
     keys = {column_key(cell) for cell in wide[0].cells[:200] if not cell.endswith(":")}
     if len(wide[0].cells) == width > 2 and (keys >= {"row", "column"} or keys & _SURE_LABELS):
         return wide[0]
-    labelled = column_key(wide[0].cells[0]) in keys & set(_NUMERIC_LABELS)
+    labelled = column_key(wide[0].cells[0]) in keys & _NUMERIC_LABELS
     tidy = (
         first is None
         or (labelled and (first is wide[1] or (width > 2 and numeric_share(wide[1]) > 0)))

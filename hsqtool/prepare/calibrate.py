@@ -20,7 +20,6 @@ from hsqtool.prepare.references import (
     check_same_settings,
     fitted,
     fitted_dark,
-    sample_rows,
 )
 
 FAINTEST = 1e-3
@@ -82,7 +81,7 @@ def _fit(raw: Cube, dark: Cube | float, light: Cube, own_dark: Cube | float | No
         light_dark = Cube.from_array(band_means(scan_dark)[0][None])
     else:
         light_dark = fitted_dark(dark if own_dark is None else own_dark, counts, remedy)
-    signal, darkness = sample_rows(counts.derive(np.subtract, light_dark)), sample_rows(light_dark)
+    signal, darkness = counts.derive(np.subtract, light_dark).sample_rows(), light_dark.sample_rows()
     means = np.nan_to_num(signal).mean((0, 1))
     # Scatter between neighbours overstates the noise, by the pattern of the dark or of the light: take the lesser.
     noise = min(_scatter(signal), np.sqrt(2) * _scatter(darkness))
@@ -222,7 +221,7 @@ def per_standard(scan: Cube, standard: Cube | float, *, exposure_ms: float | Non
                 f"{standard.name}: {1 - valid.min():.0%} of a band is invalid; crop it to the standard, unsaturated"
             )
         if standard.shape[1] > 1:
-            dim, bright = np.nanpercentile(sample_rows(standard.values())[..., means.argmax()], [10, 90])
+            dim, bright = np.nanpercentile(standard.values().sample_rows()[..., means.argmax()], [10, 90])
             if dim < bright / 2:
                 raise DataError(f"{standard.name}: is not uniform; calibrate it, then crop it to the standard")
         done = (standard.meta.divided_by or "").split()

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.core import Block, Cube
 from hsqtool.cube.errors import DataError
-from hsqtool.prepare.references import sample_rows
 
 HOT_SIGMAS = 8.0
 
@@ -50,7 +49,7 @@ def repaired(cube: Cube, dark: Cube) -> Cube:
     points = cube.shape[1] == 1
     if dark.shape[2 if points else 1] == 1:
         raise DataError(f"{cube.name}: hot pixels are found in a dark frame, not in one value or spectrum")
-    sample, axis = sample_rows(dark), None if points else (0, 1)
+    sample, axis = dark.sample_rows(), None if points else (0, 1)
     with warnings.catch_warnings(action="ignore"):  # a band may be all NaN
         centre = np.nanmedian(sample, axis)
         deviation = np.abs(sample - centre)

@@ -156,13 +156,6 @@ def _common_settings(reference: Cube, groups: Sequence[NDArray[np.intp]]) -> dic
     return {key: [label[rows[0]] for rows in groups] for key, label in labels.items()}
 
 
-def sample_rows(cube: Cube) -> NDArray[np.float32]:
-    """Return about half a million values from rows spread over a cube that can be read again."""
-    count = min(cube.shape[0], 64, max(3, (1 << 19) // cube.row_cost))
-    rows = ((np.arange(count) + 0.5) * cube.shape[0] / count).astype(int)
-    return np.concatenate([cube.read(row, row + 1) for row in rows.tolist()])
-
-
 def band_means(cube: Cube, *, threads: int | None = None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return each band's mean over its valid values (NaN if none), and the share that is valid."""
 

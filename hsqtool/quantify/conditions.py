@@ -55,8 +55,7 @@ def _red_share(cube: Cube) -> float:
     nm = cube.meta.wavelength_nm
     if nm is None or nm.max() < 650 or cube.is_piped():
         return np.nan
-    values, rows = cube.values(), np.unique(np.linspace(0, cube.shape[0] - 1, 9, dtype=int))
-    spectrum = np.nansum([values.read(row, row + 1) for row in rows], (0, 1, 2), float)
+    spectrum = np.nansum(cube.values().sample_rows(), (0, 1), float)
     return float(spectrum[nm.argmax()] / spectrum.max()) if spectrum.max() > 0 else np.nan
 
 
