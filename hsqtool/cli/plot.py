@@ -72,6 +72,9 @@ def command(
     ambiguity, spectra, kinetics, fluence, optical properties, a time course, or estimated against true values. Invalid
     pixels are hatched, or pink over a picture. The images of a manifest share one colour scale.
 
+    Error bars are the uncertainty of a region's mean where roi's table has one, and otherwise the SD of its pixels.
+    Each panel says which.
+
     \b
     Examples:
       hsqtool plot map.h5 -o map.png
@@ -119,9 +122,11 @@ def _file_figure(job: Job, look: "Look") -> "Figure":
 
 def _cube_figure(job: Job, member: "Member", look: "Look") -> "Figure":
     from hsqtool.cube.reader import open_cube
+    from hsqtool.prepare.choice import choose_bands
     from hsqtool.report import figures
+    from hsqtool.report.uncertainty import left_behind
 
-    given = job.options
+    given, whole = job.options, member.cube
     member = _with_bands(job, member, alone=bool(given["over"]) and member.cube.meta.quantity == "concentration")
     kind = figures.cube_kind(member.cube, given["kind"].value, against=look.against)
     if given["kind"] is Kind.auto and given["band"] and kind in ("overview", "components"):
@@ -132,7 +137,10 @@ def _cube_figure(job: Job, member: "Member", look: "Look") -> "Figure":
     if kind in figures.IMAGE_KINDS:
         return figures.image_figure(_view(job, member, side=given["dpi"] * 7), kind, look, compare)
     _only_for(job, "images", "over", "mask", "region")
-    return figures.cube_figure(member.cube, kind, look, compare)
+    cube = member.cube
+    if kind in ("kinetics", "values") and (error_bars := left_behind(cube, whole)):
+        cube = choose_bands(whole, [*given["band"], *error_bars])
+    return figures.cube_figure(cube, kind, look, compare)
 
 
 def _series_figure(job: Job, look: "Look") -> "Figure":

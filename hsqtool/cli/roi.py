@@ -55,8 +55,9 @@ def command(
 ) -> None:
     """Measure regions: a table row for each cube, region and band.
 
-    The columns are count (of valid pixels), invalid, mean, sd, median and sum. Positions are x,y in pixels from the
-    top left, as in ImageJ.
+    The columns are count (of valid pixels), invalid, mean, sd, median and sum. The last, uncertainty, is the 68%
+    interval of a map's mean concentration, most of which does not shrink with the region's size; it is empty for other
+    bands. Positions are x,y in pixels from the top left, as in ImageJ.
 
     A manifest has the column cube, and may have mask, regions, time_min, dose_j_per_cm2 and any other labels. A time
     series is measured on the pixels that are valid throughout, and an exponential is fitted to it.
@@ -77,6 +78,7 @@ def command(
     from hsqtool.report.statistics import against_background, measure
 
     members = [_prepared(job, member) for member in series.open_members(job)]
+    reported = range(len(band)) if band else None
     groups, keys = time_series(members, series.listed(by)), series_keys(members, series.listed(by))
     if save_bleaching and max(map(len, groups)) < 3:
         raise DataError("bleaching needs 3 or more cubes that differ in time_min and share their labels; see --by")
@@ -87,11 +89,14 @@ def command(
     calibration = known.Line.read(line) if line else None
     if line or save_line:
         check_same_scale([member.cube for member in members])
-        signal = _signal(members, calibration.signal if calibration else "")
+        signal = _signal(members, reported, calibration.signal if calibration else "")
     job.check(binary=False)
 
     with progress_bar("roi") as progress:
-        tables = [measure(group, _regions(job, group), threads=job.threads, progress=progress) for group in groups]
+        tables = [
+            measure(group, _regions(job, group), bands=reported, threads=job.threads, progress=progress)
+            for group in groups
+        ]
     rows = [row for table in tables for row in table]
     _count_invalid(job, rows, manifest or members[0].cube.name)
     if calibration:
@@ -121,18 +126,35 @@ def command(
             note(f"{name}: {text.format(**score)}")
     if save_bleaching:
         series.write_rows(job, save_bleaching, fits)
-    series.write_rows(job, output, rows)
+    series.write_rows(job, output, [_with_uncertainty_last(row) for row in rows])
 
 
 def _prepared(job: Job, member: "Member") -> "Member":
+    """Apply the mask and ``--band``. The bands that hold the uncertainty of the chosen ones follow them."""
     from hsqtool.prepare.choice import choose_bands
     from hsqtool.prepare.masks import masked
-    from hsqtool.report.statistics import RESULTS
+    from hsqtool.report.statistics import MEAN_UNCERTAINTY, RESULTS, uncertainty_column
+    from hsqtool.report.uncertainty import left_behind
 
-    if taken := {"region", *RESULTS} - {"true"} & member.labels.keys():
+    last_column = uncertainty_column(member.labels)
+    if taken := {"region", *RESULTS, last_column} - {"true"} & member.labels.keys():
         raise DataError(f"{job.options['manifest']}: rename its column {min(taken)}, which the result also has")
-    cube = choose_bands(member.cube, job.options["band"] or ())
+    if last_column == MEAN_UNCERTAINTY:
+        note(f"{job.options['manifest']}: has a column uncertainty, so that of the means is called {last_column}")
+    bands = job.options["band"] or ()
+    cube = choose_bands(member.cube, bands)
+    if needed := left_behind(cube, member.cube):
+        cube = choose_bands(member.cube, [*bands, *needed])
     return replace(member, cube=masked(cube, series.own_mask(job, member)))
+
+
+def _with_uncertainty_last(row: "Row") -> "Row":
+    """Return a row as it is written: a script that counts columns finds all the others before this one."""
+    from hsqtool.report.statistics import uncertainty_column
+
+    cells, column = dict(row), uncertainty_column(row)
+    uncertainty = cells.pop(column)
+    return cells | {column: "" if uncertainty is None else uncertainty}
 
 
 def _regions(job: Job, group: "list[Member]") -> "list[Regions]":
@@ -149,12 +171,12 @@ def _regions(job: Job, group: "list[Member]") -> "list[Regions]":
     return found
 
 
-def _signal(members: "list[Member]", expected: str) -> str:
+def _signal(members: "list[Member]", reported: range | None, expected: str) -> str:
     """Describe the one band that a line is fitted to or applied to."""
     from hsqtool.cube.series import signal_scale
 
     for cube in (member.cube for member in members):
-        if cube.shape[2] != 1:
+        if len(reported or range(cube.shape[2])) != 1:
             raise DataError(f"{cube.name}: a line is for one band; choose it, as in --band 620:640nm")
         names, at = cube.meta.band_name, cube.meta.wavelength_nm
         band = f"{at[0]:g}nm" if at is not None else "" if names is None else names[0]
@@ -193,6 +215,9 @@ def _describe_fits(job: Job, fits: "list[Row]", keys: list[str]) -> None:
         job.figures["bleaching"] = fits
     for fit in fits if len(fits) <= _FITS_SHOWN else ():
         name = " ".join(str(fit[key]) for key in (*keys, "region", "band"))
-        rate = "bleaches at {rate_per_min:.3g} ± {rate_error_per_min:.2g} per min, R2 {r_squared:.3f}".format(**fit)
+        rate = "bleaches at {rate_per_min:.3g} ± {rate_error_per_min:.2g} per min (from the scatter alone)".format(
+            **fit
+        )
+        rate += f", R2 {fit['r_squared']:.3f}"
         found = fit["rate_per_min"] == fit["rate_per_min"]
         note(f"{name}: {rate if found else 'no exponential fits'}; {fit['left_out']:.1%} of its pixels left out")

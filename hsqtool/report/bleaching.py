@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hsqtool.cube.errors import note
 from hsqtool.cube.series import DOSE, TIME
-from hsqtool.report.statistics import DIAGNOSTIC_BANDS, Row
+from hsqtool.report.statistics import Row, may_be_zero
+from hsqtool.report.uncertainty import DIAGNOSTIC_BANDS
 
 _MOST_E_FOLDS = 60.0
 
@@ -59,7 +61,11 @@ def fit_decay(x: ArrayLike, y: ArrayLike) -> Decay:
 
 
 def bleaching(rows: Sequence[Row], keys: Sequence[str] = ()) -> list[Row]:
-    """Fit each region and band of one time series, whose rows gain ``fitted``. `keys` are labels to carry over."""
+    """Fit each region and band of one time series, whose rows gain ``fitted``. `keys` are labels to carry over.
+
+    The rate's error comes from the scatter about the fit. The means' uncertainty is no weight and no
+    part of it: much of that is one scale for the whole series, which leaves the rate as it is.
+    """
     courses: dict[tuple[tuple[str, object], ...], list[Row]] = {}
     for row in rows:
         if row["band"] not in DIAGNOSTIC_BANDS:
@@ -69,6 +75,9 @@ def bleaching(rows: Sequence[Row], keys: Sequence[str] = ()) -> list[Row]:
     for labels, course in courses.items():
         times, means = ([row[key] for row in course] for key in (TIME, "mean"))
         decay = fit_decay(times, means)
+        if np.isfinite(decay.rate) and all(map(may_be_zero, course)):
+            region = course[0]["region"]
+            note(f"where {region} stays within twice its uncertainty of zero, its bleaching rate may be far off")
         for row in course:
             row["fitted"] = decay.initial * np.exp(-decay.rate * (row[TIME] - min(times)))
         fit: Row = dict(labels) | {"initial": decay.initial, "rate_per_min": decay.rate}

@@ -15,7 +15,8 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import SETTINGS
 from hsqtool.cube.series import DOSE, TIME
-from hsqtool.report.style import Look, grid, label, legend, palette, scale_y, styled, tag
+from hsqtool.report.style import UNCERTAINTY_CAPTION, Look, grid, label, legend, palette, scale_y, styled, tag
+from hsqtool.report.uncertainty import uncertainty_bands
 
 Values = NDArray[Any]
 ENDS = ("_low", "_high")
@@ -272,13 +273,23 @@ def _band_names(cube: Cube) -> list[str]:
     )
 
 
+def _error_bars(names: Sequence[str], values: Values) -> tuple[list[str], dict[str, Values]]:
+    """Split the bands of ``(row, band)`` values into those that get a panel and, by band, its ``(row,)`` error bars."""
+    holders = {name: own for name in names if (own := uncertainty_bands(name, names))}
+    drawn_as_bars = {band for own in holders.values() for band in own}
+    bars = {name: np.abs(values[:, names.index(own[0])]) for name, own in holders.items()}
+    return [name for name in names if name not in drawn_as_bars], bars
+
+
 @styled
 def kinetics_figure(cube: Cube, look: Look) -> Figure:
     """Draw each band against time: a column for each band, a row for each excitation, a line for each separation."""
-    against, rows, bands = look.against or TIME, _row_labels(cube), _band_names(cube)
+    against, rows, all_bands = look.against or TIME, _row_labels(cube), _band_names(cube)
     if cube.shape[1] != 1 or against not in rows[0]:
         raise DataError(f"{cube.name}: has no row label {against}; choose one of {', '.join(rows[0])} with --against")
     x, values = cube.meta.row_label[against], cube.load()[:, 0]
+    bands, bars = _error_bars(all_bands, values)
+    values = values[:, np.isin(all_bands, bands)]
     rows = [{key: value for key, value in row.items() if key == against or key not in _NOT_LABELS} for row in rows]
     keys = distinct(rows, [against])
     facets = [key for key in keys if key == "excitation_nm"]
@@ -298,9 +309,13 @@ def kinetics_figure(cube: Cube, look: Look) -> Figure:
             chosen = np.flatnonzero(here & np.equal(names, name))
             chosen = chosen[np.argsort(x[chosen], kind="stable")]
             panel.plot(x[chosen], values[chosen, band], "o-", color=colour, lw=1.2, ms=3, label=name)
+            if bands[band] in bars:
+                error = bars[bands[band]][chosen]
+                panel.errorbar(x[chosen], values[chosen, band], error, fmt="none", color=colour, lw=0.7, capsize=2)
         if not _mark_if_empty(panel, values[here, band]) and relative:
             panel.axhline(1, color="0.75", lw=0.8, zorder=0)
-        panel.set(xlabel=label(against), title=bands[band] if index < len(bands) else "", ylabel="" if band else title)
+        heading = f"{bands[band]} {UNCERTAINTY_CAPTION}" if bands[band] in bars else bands[band]
+        panel.set(xlabel=label(against), title=heading if index < len(bands) else "", ylabel="" if band else title)
     _name_axes(
         figure,
         panels,
@@ -317,7 +332,8 @@ def values_figure(cube: Cube, look: Look) -> Figure:
     rows, bands, values = _row_labels(cube), _band_names(cube), cube.load()[:, 0]
     rows = [{key: value for key, value in row.items() if key not in _NOT_LABELS} or {"row": 0} for row in rows]
     names, _ = legend_entries(rows, distinct(rows) or list(rows[0])[:1])
-    shown = [name for name in bands if not name.endswith(ENDS)] or bands
+    shown, bars = _error_bars(bands, values)
+    shown = [name for name in shown if not name.endswith(ENDS)] or shown
     shown = [name for name in shown if f"{name}_low" in bands] or shown
     figure, panels = grid(len(shown), size=(2.8, 2.2) if len(shown) > 1 else (5.5, 3.8), sharex=True)
     for name, panel in zip(shown, panels, strict=True):
@@ -325,6 +341,9 @@ def values_figure(cube: Cube, look: Look) -> Figure:
         if all(name + end in bands for end in ENDS):
             low, high = (values[:, bands.index(name + end)] for end in ENDS)
             panel.vlines(range(len(rows)), low, high, color=palette(1)[0])
+        elif name in bars:
+            panel.errorbar(range(len(rows)), values[:, bands.index(name)], bars[name], fmt="none", color=palette(1)[0])
+            panel.set_title(UNCERTAINTY_CAPTION, size=8, color="0.35")
         panel.set_ylabel(label(name, cube.meta.units))
         name_ticks(panel, names)
         _mark_if_empty(panel, values[:, bands.index(name)])

@@ -33,11 +33,12 @@ from hsqtool.report.style import (
     two_lines,
 )
 from hsqtool.report.thumbnail import Image, Thumbnail
+from hsqtool.report.uncertainty import DIAGNOSTIC_BANDS, NOVELTY, UNCERTAINTY_BANDS, band_names
 
 _INVALID, _INVALID_ON_PICTURE = "0.86", "#ff40c0"
 _GREY = "#606060"
 _LIGHTS = ("#00d000", "#ff00ff", "#00b0ff", "#ffb000", "#ff3020", "#6050ff")
-_DIAGNOSTIC_COLOURS = {"uncertainty_uM": "cividis", "novelty": "magma"}
+_DIAGNOSTIC_COLOURS = dict.fromkeys(DIAGNOSTIC_BANDS, "cividis") | {NOVELTY: "magma"}
 _NAME_BOX = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1.2}
 _FEW_BANDS, _FLUENCE_DECADES = 6, 5
 
@@ -178,14 +179,23 @@ def _panel_size(view: View, width: float) -> tuple[float, float]:
     return width, width * ratio + 0.55
 
 
+def _sharing_a_scale(view: View, band: int) -> list[Image]:
+    """Return the ``(row, column)`` images that set a band's colours: an uncertainty's parts together, others alone."""
+    names, numbers = band_names(view.cube), [band]
+    for declared in UNCERTAINTY_BANDS.values():
+        if band_title(view.cube, band) in declared.names:
+            numbers = [names.index(name) for name in declared.names if name in names]
+    return [view.pixels.values[..., number] for number in numbers]
+
+
 def _band_panels(figure: Figure, panels: Sequence[Axes], view: View, look: Look) -> None:
     cube = view.cube
     for band, panel in enumerate(panels):
         pixels, name = view.pixels.band(band), band_title(cube, band)
         images, own = [pixels.values[..., 0]], look
         if name in _DIAGNOSTIC_COLOURS and len(panels) > 1:
-            own = Look(limits=(0, 1.25)) if name == "novelty" else Look()
-        scale = _scale(images, own, _DIAGNOSTIC_COLOURS.get(name, "viridis"))
+            own = Look(limits=(0, 1.25)) if name == NOVELTY else Look()
+        scale = _scale(_sharing_a_scale(view, band), own, _DIAGNOSTIC_COLOURS.get(name, "viridis"))
         if cube.meta.quantity == "mask":
             count = int(np.nanmax(images[0]).round()) + 1
             scale = ScalarMappable(

@@ -1,7 +1,7 @@
 """Statistics of regions, for one cube or a time series."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from hsqtool.cube.core import Block, Cube, check_plane
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import Source
 from hsqtool.cube.layout import raw_bytes
+from hsqtool.cube.manifest import loose_key
 from hsqtool.cube.match import check_same_bands, check_same_pixels
 from hsqtool.cube.parallel import Progress, available_cores, ordered_map
 from hsqtool.cube.series import Member, check_same_scale
 from hsqtool.numerics.shapes import Patch
 from hsqtool.report.regions import Regions
+from hsqtool.report.uncertainty import band_names, uncertainty_bands, uncertainty_of_mean
 
 Row = dict[str, Any]
 AXES = ("wavelength_nm", "excitation_nm")
@@ -24,7 +26,9 @@ RESULTS = (
     *("background_ratio", "net_mean", "net_sum", "fitted", "true", "standard_uM"),
 )
 """The columns of a table of regions that are not labels."""
-DIAGNOSTIC_BANDS = ("uncertainty_uM", "novelty")
+UNCERTAINTY, MEAN_UNCERTAINTY = "uncertainty", "mean_uncertainty"
+"""The last column, and what it is called where a label already has the first name."""
+_CLEAR_OF_ZERO = 2
 _PIECE, _VALUES_IN_FLIGHT, _HELD_BYTES = 1 << 16, 40 << 20, 64 << 20
 
 
@@ -39,7 +43,29 @@ def band_units(cube: Cube, band: int) -> str:
 def labels_of(row: Row) -> list[str]:
     """Return the columns that say which cube and region a row is of. `AXES` after its band describe that."""
     before = list(row)[: list(row).index("band")]
-    return [key for key in row if key not in RESULTS and (key in before or key not in AXES)]
+    of_the_band = (*AXES, UNCERTAINTY, MEAN_UNCERTAINTY)
+    return [key for key in row if key not in RESULTS and (key in before or key not in of_the_band)]
+
+
+def uncertainty_column(columns: Iterable[str]) -> str:
+    """Return the name of the column for the mean's uncertainty, from a row or from its labels."""
+    for column in columns:
+        if column == "band":
+            break
+        if loose_key(column) == UNCERTAINTY:
+            return MEAN_UNCERTAINTY
+    return UNCERTAINTY
+
+
+def uncertainty_of(row: Row) -> float:
+    """Return the uncertainty of a row's mean, in the row's units; NaN if it has none."""
+    uncertainty = row.get(uncertainty_column(row))
+    return np.nan if uncertainty is None else uncertainty
+
+
+def may_be_zero(row: Row) -> bool:
+    """Tell whether a row's mean is within twice its uncertainty of zero. Without an uncertainty it is not."""
+    return bool(abs(row["mean"]) < _CLEAR_OF_ZERO * uncertainty_of(row))
 
 
 def summarise(values: NDArray[np.float32]) -> Row:
@@ -85,6 +111,7 @@ class _Gathered:
     def __init__(
         self, cube: Cube, patches: Sequence[Patch], store: _Store, threads: int | None, progress: Progress | None
     ) -> None:
+        self.names = band_names(cube)
         self.pieces = [list[tuple[Callable[[int, Block], None], int]]() for _ in patches]
         tops, bottoms = np.array([(patch.box[0].start, patch.box[0].stop) for patch in patches]).T
 
@@ -112,11 +139,42 @@ class _Gathered:
             done += count
         return values
 
+    def read_pieces(self, region: int, bands: Sequence[int], used: NDArray[np.bool_]) -> Iterator[list[Block]]:
+        """Yield some bands of the `used` pixels of a region, a block's worth at a time, each of shape (pixel,)."""
+        done = 0
+        for copy, count in self.pieces[region]:
+            planes = np.empty((len(bands), count), np.float32)
+            for band, plane in zip(bands, planes, strict=True):
+                copy(band, plane)
+            yield [plane[used[done : done + count]] for plane in planes]
+            done += count
+
+    def uncertainty(self, region: int, band: int, used: NDArray[np.bool_]) -> float | None:
+        """Return the uncertainty of a band's mean over the `used` pixels of a region; None if the band has none."""
+        holders = uncertainty_bands(self.names[band], self.names) if self.names else []
+        if not holders:
+            return None
+        pieces = self.read_pieces(region, [self.names.index(name) for name in holders], used)
+        # Without a shared band the last is the total, all of which is then shared.
+        return uncertainty_of_mean((planes[0], planes[-1]) for planes in pieces)
+
+
+def _band_numbers(cube: Cube, bands: Sequence[int | str] | None) -> list[int]:
+    """Return the numbers of bands that are given by name or number; by default, of all."""
+    names, count = band_names(cube), cube.shape[2]
+    if bands is None:
+        return list(range(count))
+    for band in bands:
+        if band not in (names if isinstance(band, str) else range(count)):
+            raise DataError(f"{cube.name}: has no band {band}")
+    return [names.index(band) if isinstance(band, str) else band for band in bands]
+
 
 def measure(
     members: Sequence[Member],
     regions: Sequence[Regions],
     *,
+    bands: Sequence[int | str] | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> list[Row]:
@@ -124,11 +182,21 @@ def measure(
 
     A region that has the same pixels in every cube is measured on those that are valid throughout;
     ``left_out`` is the share of it that is not. `regions` has one entry for each member.
+
+    ``uncertainty`` is the 68% interval of ``mean``, over the same pixels and in the same units (see
+    `uncertainty_of_mean`). It is None for a band whose cube holds no uncertainty of it.
+
+    Parameters
+    ----------
+    bands
+        The bands to give rows for, by name or by number from 0; by default all. The bands that hold
+        their uncertainty must be in the cube, but need not be among these.
     """
     first, names, timed = members[0].cube, list(regions[0]), len(members) > 1
     check_same_scale([member.cube for member in members])
-    for member, own in zip(members[1:], regions[1:], strict=True):
-        check_same_bands(first, member.cube)
+    numbers = [_band_numbers(member.cube, bands) for member in members]
+    for member, own, own_numbers in zip(members[1:], regions[1:], numbers[1:], strict=True):
+        check_same_bands(first.select_bands(numbers[0]), member.cube.select_bands(own_numbers))
         if own is regions[0]:
             check_same_pixels(first, member.cube)
         if own.keys() != regions[0].keys():
@@ -142,28 +210,35 @@ def measure(
         _Gathered(member.cube, [own[name] for name in names], store, threads, progress)
         for member, own in zip(members, regions, strict=True)
     ]
+    uncertainty_columns = [uncertainty_column(member.labels) for member in members]
 
     def course(task: tuple[int, int]) -> list[Row]:
+        region, place = task
+        sources = [(cube, own_numbers[place]) for cube, own_numbers in zip(gathered, numbers, strict=True)]
         throughout = None
-        if timed and fixed[task[0]]:
-            throughout = functools.reduce(np.logical_and, (np.isfinite(cube.read(*task)) for cube in gathered))
+        if timed and fixed[region]:
+            finite = (np.isfinite(cube.read(region, band)) for cube, band in sources)
+            throughout = functools.reduce(np.logical_and, finite)
         found = []
-        for cube in gathered:
-            values = cube.read(*task)
+        for (cube, band), column in zip(sources, uncertainty_columns, strict=True):
+            values = cube.read(region, band)
             used = np.isfinite(values)
             size, valid = len(values), np.count_nonzero(used)
-            values = _keep(values, used if throughout is None else throughout)
+            if throughout is not None:
+                used = throughout
+            values = _keep(values, used)
             left_out = {"left_out": 1 - len(values) / size} if timed else {}
-            found.append({"count": len(values), "invalid": size - valid, **left_out, **summarise(values)})
+            counts = {"count": len(values), "invalid": size - valid, **left_out}
+            found.append({**counts, **summarise(values), column: cube.uncertainty(region, band, used)})
         return found
 
-    tasks = [(region, band) for region in range(len(names)) for band in range(first.shape[2])]
+    tasks = [(region, place) for region in range(len(names)) for place in range(len(numbers[0]))]
     workers = 1 if largest < _PIECE else min(threads or available_cores(), max(1, _VALUES_IN_FLIGHT // largest))
     courses = list(ordered_map(course, tasks, threads=workers))
     return [
-        {**member.labels, "region": names[region], **_band_labels(member.cube, band), **found[time]}
+        {**member.labels, "region": names[region], **_band_labels(member.cube, numbers[time][place]), **found[time]}
         for time, member in enumerate(members)
-        for (region, band), found in zip(tasks, courses, strict=True)
+        for (region, place), found in zip(tasks, courses, strict=True)
     ]
 
 
@@ -177,7 +252,8 @@ def _band_labels(cube: Cube, band: int) -> Row:
 def against_background(rows: Sequence[Row], background: str) -> None:
     """Add ``background_ratio``, ``net_mean`` and ``net_sum`` to the rows from one call of `measure`.
 
-    The ratio is NaN unless the background's mean is three standard errors above zero.
+    The ratio is NaN unless the background's mean is three standard errors above zero. The model's
+    uncertainty only brings a note, because much of it is a scale that cancels in a ratio.
     """
 
     def key(row: Row) -> tuple[Any, ...]:
@@ -192,6 +268,10 @@ def against_background(rows: Sequence[Row], background: str) -> None:
         clear = level["count"] and level["mean"] > 3 * np.nan_to_num(level["sd"]) / np.sqrt(level["count"])
         if not clear:
             note(f"where the mean of {background} is within noise of zero, or below it, the ratio to it is NaN")
+        elif may_be_zero(level):
+            note(
+                f"where the mean of {background} is within twice its uncertainty of zero, a ratio to it may be far off"
+            )
         net = row["mean"] - level["mean"]
         ratio = row["mean"] / level["mean"] if clear else np.nan
         row |= {"background_ratio": ratio, "net_mean": net, "net_sum": net * row["count"]}

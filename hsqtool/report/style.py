@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 MAX_PANELS = 48
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 """Okabe and Ito's, which stay apart under colour blindness."""
+UNCERTAINTY_CAPTION = "± uncertainty (68%)"
 _SETTINGS: Any = {
     "font.size": 9,
     "figure.constrained_layout.h_pad": 0.07,

@@ -1,38 +1,51 @@
 """Figures of tables and reports: region statistics, agreement with the truth, calibration lines and shifts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.manifest import Manifest, loose_key
 from hsqtool.cube.series import DOSE, TIME
 from hsqtool.numerics.scores import error_scores
 from hsqtool.report.curves import MAX_LINES, distinct, legend_entries, name_ticks
-from hsqtool.report.statistics import AXES, DIAGNOSTIC_BANDS, RESULTS, Row, labels_of
-from hsqtool.report.style import COLOURS, Look, grid, label, legend, palette, scale_y, styled
+from hsqtool.report.statistics import (
+    AXES,
+    MEAN_UNCERTAINTY,
+    RESULTS,
+    UNCERTAINTY,
+    Row,
+    labels_of,
+    uncertainty_column,
+    uncertainty_of,
+)
+from hsqtool.report.style import COLOURS, UNCERTAINTY_CAPTION, Look, grid, label, legend, palette, scale_y, styled
 from hsqtool.report.truth import CONCENTRATION, Line
+from hsqtool.report.uncertainty import DIAGNOSTIC_BANDS
 
 _METHODS = {"compact": "compact network", "full": "HS-QFNet", "dualband": "dual-band"}
 _LINE_COLUMNS = (CONCENTRATION, *(field.name for field in fields(Line)))
 _OWN_COLUMNS = {
     loose_key(name): name
     for name in ("name", "region", TIME, DOSE, *AXES, *RESULTS, *_LINE_COLUMNS, "right_px", "down_px", "error_px")
-}
+} | {loose_key(name): name for name in (UNCERTAINTY, MEAN_UNCERTAINTY)}
 _SPREAD = "± SD of the pixels"
+_SCORE_ALL = "'hsqtool train --cross-validate phantom' scores every phantom"
 
 
 def rows_of(table: Manifest) -> list[Row]:
     """Return a table's rows, with numbers where a column has them."""
+    names = [_OWN_COLUMNS.get(loose_key(name), name) for name in filter(None, table.names)]
     columns = {}
-    for name in filter(None, table.names):
-        name, text = _OWN_COLUMNS.get(loose_key(name), name), table.labels(name)
+    for name in names:
+        text = table.labels(name)
         numeric = name not in ("name", "region", "band") and (table.is_numeric(name) or set(text) - {""} == {"nan"})
+        numeric |= name == uncertainty_column(names)  # even if all of it is empty
         columns[name] = table.numbers(name, allow_missing=True).tolist() if numeric else text
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
@@ -67,9 +80,31 @@ def _columns(rows: Sequence[Row], *keys: str) -> Any:
     return np.array([[row.get(key, np.nan) for row in rows] for key in keys], float)
 
 
+def _has_uncertainty(rows: Sequence[Row]) -> bool:
+    return any(np.isfinite(uncertainty_of(row)) for row in rows)
+
+
+def _error_bars(rows: Sequence[Row], *, uncertain: bool) -> NDArray[np.float64]:
+    """Return the half length of each row's bar, shape (row,): its uncertainty, or else its pixels' SD."""
+    return np.array([uncertainty_of(row) if uncertain else row["sd"] for row in rows], float)
+
+
+def _caption(panel: Axes, rows: Sequence[Row], remark: str = "") -> None:
+    """Say above a panel what the error bars of its rows are."""
+    text = f"mean {_SPREAD}{remark}"
+    if _has_uncertainty(rows):
+        text = f"mean {UNCERTAINTY_CAPTION}{remark}"
+        if any(np.isfinite(row["mean"]) and np.isnan(uncertainty_of(row)) for row in rows):
+            text += "\nno error bar: uncertainty not known"
+    panel.set_title(text, size=8, color="0.35")
+
+
 @styled
 def course_figure(rows: Sequence[Row], look: Look) -> Figure:
-    """Draw region means against time or another label, with the fitted bleaching."""
+    """Draw region means against time or another label, with the fitted bleaching.
+
+    Bars are the means' uncertainty, or the SD of the pixels for a band that has none.
+    """
     against, bands = look.against or TIME, _bands(rows)
     if not isinstance(rows[0].get(against), float):
         raise DataError(f"the table has no column of numbers called {against}; choose one with --against")
@@ -77,13 +112,15 @@ def course_figure(rows: Sequence[Row], look: Look) -> Figure:
     for (title, own), panel in zip(bands.items(), panels, strict=True):
         labels = [_identity(row, *{TIME, DOSE} - {against}) for row in own]
         names, colours = legend_entries(labels, distinct(labels, [against]) or ["region"])
+        uncertain = _has_uncertainty(own)
         for name, course in _by(own, names).items():
             course.sort(key=lambda row: row[against])
-            x, mean, sd, fitted, time = _columns(course, against, "mean", "sd", "fitted", TIME)
+            x, mean, fitted, time = _columns(course, against, "mean", "fitted", TIME)
+            error = _error_bars(course, uncertain=uncertain)
             smooth, left_out = against in (TIME, DOSE) and (fitted > 0).all(), course[0].get("left_out", 0)
             text = name + (f" ({left_out:.1%} left out)" if left_out > 0 else "")
             panel.errorbar(
-                x, mean, sd, fmt="o" if smooth else "o-", color=colours[name], elinewidth=0.7, capsize=2, label=text
+                x, mean, error, fmt="o" if smooth else "o-", color=colours[name], elinewidth=0.7, capsize=2, label=text
             )
             if smooth:
                 fine = np.linspace(time[0], time[-1], 200)
@@ -92,7 +129,7 @@ def course_figure(rows: Sequence[Row], look: Look) -> Figure:
                 )
         fits = "; line: exponential fit" * bool(np.isfinite(_columns(own, "fitted")).any())
         panel.set(xlabel=label(against), ylabel=title)
-        panel.set_title(f"mean {_SPREAD}{fits}", size=8, color="0.35")
+        _caption(panel, own, fits)
     scale_y(panels, look)
     legend(figure, panels)
     return figure
@@ -133,15 +170,17 @@ def regions_figure(rows: Sequence[Row], look: Look) -> Figure:
             [row | {"x": order.index(p)} for row, p in zip(own, places, strict=True)],
             [row["region"] * bool(keys) for row in own],
         )
+        uncertain = _has_uncertainty(own)
         for index, (name, bars) in enumerate(groups.items()):
-            (x, mean, sd), width = _columns(bars, "x", "mean", "sd"), 0.75 / len(groups)
+            (x, mean), width = _columns(bars, "x", "mean"), 0.75 / len(groups)
+            error = _error_bars(bars, uncertain=uncertain)
             x += (index + 0.5) * width - 0.375
-            panel.bar(x, mean, width, yerr=sd, color=colours[name], label=name, error_kw={"lw": 0.8, "capsize": 2})
+            panel.bar(x, mean, width, yerr=error, color=colours[name], label=name, error_kw={"lw": 0.8, "capsize": 2})
             for place in x[np.isnan(mean)]:
                 panel.text(place, 0.02, "invalid", rotation=90, ha="center", transform=panel.get_xaxis_transform())
         name_ticks(panel, order)
         panel.set_ylabel(title)
-        panel.set_title(f"mean {_SPREAD}", size=8, color="0.35")
+        _caption(panel, own)
     scale_y(panels, look)
     legend(figure, panels)
     return figure
@@ -151,13 +190,27 @@ def _agreement(panel: Axes, true: ArrayLike, found: ArrayLike, quantity: str, re
     """Finish a panel of predicted against true: the line of identity, equal axes and the scores."""
     both = np.array([true, found], float)
     low, high = min(np.nanmin(both), 0, panel.dataLim.y0), max(np.nanmax(both), panel.dataLim.y1)
+    if np.ptp(both[0]) == 0:  # one true value would sit in the corner
+        high *= 1.5
     ends = np.array([low, high]) + np.array([-0.04, 0.06]) * (high - low or 1)
     panel.axline((0, 0), slope=1, color="0.6", lw=0.8, zorder=0)
     panel.set(xlim=ends, ylim=ends, aspect="equal", xlabel=f"true {quantity}", ylabel=f"estimated {quantity}")
-    text = "MAE {mae:.3g}\nRMSE {rmse:.3g}\nbias {bias:+.2g}\nr {correlation:.4f}".format(**error_scores(found, true))
-    invalid = np.count_nonzero(np.isnan(both[1]))
-    text = f"{both.shape[1] - invalid} means{f', {invalid} invalid' * bool(invalid)}\n{text}{remark}"
-    panel.text(0.04, 0.97, text, transform=panel.transAxes, va="top", size=8)
+    panel.text(0.04, 0.97, _scores_text(*both) + remark, transform=panel.transAxes, va="top", size=8)
+
+
+def _scores_text(true: NDArray[np.float64], found: NDArray[np.float64]) -> str:
+    """Return the scores that so many means, each of shape (mean,), can support: a line each."""
+    scores = error_scores(found, true)
+    invalid = np.count_nonzero(np.isnan(found))
+    valid = len(found) - invalid
+    lines = [f"{valid} mean{'' if valid == 1 else 's'}" + (f", {invalid} invalid" if invalid else "")]
+    if valid == 1:
+        lines.append(f"error {scores['bias']:+.3g}")
+    if valid > 1:
+        lines += [f"MAE {scores['mae']:.3g}", f"RMSE {scores['rmse']:.3g}", f"bias {scores['bias']:+.2g}"]
+    if valid > 2 and np.isfinite(scores["correlation"]):  # two points always lie on a line
+        lines.append(f"r {scores['correlation']:.4f}")
+    return "\n".join(lines)
 
 
 @styled
@@ -170,32 +223,67 @@ def agreement_figure(rows: Sequence[Row], look: Look) -> Figure:
     for (title, own), panel in zip(bands.items(), panels, strict=True):
         regions = _by(own, [row["region"] for row in own])
         regions = regions if 1 < len(regions) <= len(COLOURS) else {"": own}
+        uncertain = _has_uncertainty(own)
         for (name, points), colour in zip(regions.items(), COLOURS, strict=False):
-            true, mean, sd = _columns(points, "true", "mean", "sd")
-            panel.errorbar(true, mean, sd, fmt="o", color=colour, elinewidth=0.7, label=name)
+            true, mean = _columns(points, "true", "mean")
+            panel.errorbar(
+                true, mean, _error_bars(points, uncertain=uncertain), fmt="o", color=colour, elinewidth=0.7, label=name
+            )
         true, mean = _columns(own, "true", "mean")
         _agreement(panel, true, mean, title)
-        panel.set_title(f"mean {_SPREAD}", size=8, color="0.35")
+        _caption(panel, own)
     legend(figure, panels)
     return figure
 
 
 @styled
 def training_figure(report: Mapping[str, Any]) -> Figure:
-    """Draw the report of ``hsqtool train``: each method on the phantoms that it had not seen."""
+    """Draw the report of ``hsqtool train``: each method on the phantoms that it had not seen.
+
+    A report with neither test phantoms nor a cross-validation gives the networks' validation errors.
+    """
     crossed = report.get("cross_validation")
-    folds = list(crossed["folds"].values()) if crossed else [report["test"]]
-    figure, panels = grid(len(folds[0]), size=(3.7, 3.8))
-    for method, panel, colour in zip(folds[0], panels, COLOURS, strict=False):
-        phantoms = [phantom for fold in folds for phantom in fold[method]["phantoms"]]
+    unseen = _phantoms_by_method(crossed["folds"].values() if crossed else [report.get("test") or {}])
+    if not unseen:
+        return _validation_figure(report.get("validation_mae_uM") or {})
+    figure, panels = grid(len(unseen), size=(3.7, 3.8))
+    for (method, phantoms), panel, colour in zip(unseen.items(), panels, palette(len(unseen)), strict=True):
         true, mean, error = _columns(phantoms, "true_uM", "mean_uM", "mae_uM")
         panel.plot(true, mean, "o", color=colour, alpha=0.75)
-        _agreement(panel, true, mean, "concentration (µM)", f"\nMAE of single pixels {error.mean():.3g}")
+        scored = error[np.isfinite(error)]
+        remark = f"\nMAE of single pixels {scored.mean():.3g}" if scored.size else ""
+        _agreement(panel, true, mean, "concentration (µM)", remark)
         panel.set_title(_METHODS.get(method, method))
     ends = min(panel.get_xlim()[0] for panel in panels), max(panel.get_xlim()[1] for panel in panels)
     for panel in panels:
         panel.set(xlim=ends, ylim=ends)
-    figure.supxlabel(f"leaving out each {crossed['leave_out']}" if crossed else "test phantoms", size=9, color="0.35")
+    tested = "test phantoms" if max(map(len, unseen.values())) > 1 else f"one test phantom; {_SCORE_ALL}"
+    figure.supxlabel(f"leaving out each {crossed['leave_out']}" if crossed else tested, size=9, color="0.35")
+    return figure
+
+
+def _phantoms_by_method(folds: Iterable[Mapping[str, Any]]) -> dict[str, list[Row]]:
+    """Gather each method's scored phantoms from the folds of a report. A method without any is left out."""
+    found: dict[str, list[Row]] = {}
+    for fold in folds:
+        for method, scores in fold.items():
+            found.setdefault(method, []).extend(scores["phantoms"])
+    return {method: phantoms for method, phantoms in found.items() if phantoms}
+
+
+def _validation_figure(mae_uM: Mapping[str, float | None]) -> Figure:
+    """Draw each network's error on the validation phantoms, which is all that a report without a test holds."""
+    known = {method: error for method, error in mae_uM.items() if error is not None and np.isfinite(error)}
+    if not known:
+        raise DataError(f"has nothing to draw, because no phantom was kept for a test; {_SCORE_ALL}")
+    figure, (panel,) = grid(1, size=(5, 3.6))
+    names = [_METHODS.get(method, method) for method in known]
+    bars = panel.bar(names, list(known.values()), 0.5, color=palette(len(known)))
+    panel.bar_label(bars, fmt="%.3g", padding=2)
+    panel.margins(x=0.3, y=0.12)
+    panel.set(title="no test phantoms: validation error only", ylabel="MAE of single pixels (µM)")
+    warning = "The validation phantoms guided the training, so new samples may do worse."
+    figure.supxlabel(f"{warning}\n{_SCORE_ALL}.", size=8, color="0.35")
     return figure
 
 

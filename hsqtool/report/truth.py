@@ -13,7 +13,7 @@ from hsqtool.cube.manifest import Manifest, read_manifest
 from hsqtool.cube.series import DOSE, TIME
 from hsqtool.cube.table import column_key, is_number
 from hsqtool.numerics.scores import error_scores
-from hsqtool.report.statistics import Row, labels_of
+from hsqtool.report.statistics import Row, labels_of, uncertainty_column
 
 CONCENTRATION = "concentration_uM"
 BEYOND_STANDARDS = 1.25
@@ -157,4 +157,6 @@ class Line:
                 per_signal = np.nan
             row |= {key: (row[key] - zero) * per_signal for key in ("mean", "median")}
             row |= {"sd": row["sd"] * per_signal, "sum": row["mean"] * row["count"]}
+            if row.get(column := uncertainty_column(row)) is not None:
+                row[column] *= per_signal
             row |= {"band": CONCENTRATION, "units": "uM"}

@@ -158,6 +158,74 @@ def test_the_report_of_train(plot, hsq):
     assert "not a report" in hsq("plot other.json -o out.png", 1).err
 
 
+def test_a_report_without_test_phantoms(plot, hsq):
+    Path("scores.json").write_text(json.dumps({"test": {}, "validation_mae_uM": {"compact": 0.5, "full": 0.25}}))
+    figure = plot("scores.json")
+    assert [bar.get_height() for bar in figure.axes[0].patches] == [0.5, 0.25]
+    assert "no test phantoms" in figure.axes[0].get_title()
+    for test in ({}, None, {"full": {"phantoms": []}}):
+        Path("scores.json").write_text(json.dumps({"test": test, "validation_mae_uM": {"full": None}}))
+        assert "no phantom was kept for a test" in hsq("plot scores.json -o out.png", 1).err
+
+
+def test_a_report_with_one_test_phantom(plot):
+    scored = {"phantoms": [{"true_uM": 4, "mean_uM": 4.5, "mae_uM": 0.6}]}
+    failed = {"phantoms": [{"true_uM": 4, "mean_uM": None, "mae_uM": None}]}
+    Path("scores.json").write_text(json.dumps({"test": {"full": scored, "dualband": failed}, "later": 1}))
+    assert {"1 mean\nerror +0.5\nMAE of single pixels 0.6", "0 means, 1 invalid"} <= words(plot("scores.json"))
+
+
+def error_bars(panel):
+    """Return the half lengths of a panel's error bars."""
+    ends = [segment for lines in panel.collections for segment in lines.get_segments()]
+    return [(segment[1, 1] - segment[0, 1]) / 2 for segment in ends if len(segment) == 2]
+
+
+@pytest.mark.parametrize("kind", ["course", "regions", "agreement"])
+@pytest.mark.parametrize(
+    ("column", "cells", "expected", "caption"),
+    [
+        ("uncertainty", (1.5, 1), [1.5, 1], "mean ± uncertainty (68%)"),
+        ("UNCERTAINTY", (1.5, ""), [1.5], "mean ± uncertainty (68%)\nno error bar: uncertainty not known"),
+        ("uncertainty", ("", ""), [0.25, 0.5], "mean ± SD of the pixels"),
+        ("sum", (1.5, 1), [0.25, 0.5], "mean ± SD of the pixels"),
+    ],
+)
+def test_error_bars_say_what_they_are(plot, kind, column, cells, expected, caption):
+    rows = [f"0,a,concentration_uM,uM,4,0.25,6,{cells[0]}", f"5,a,concentration_uM,uM,3,0.5,4,{cells[1]}"]
+    Path("course.csv").write_text("\n".join([f"time_min,region,band,units,mean,sd,true,{column}", *rows]))
+    (panel,) = plot(f"course.csv --kind {kind}").axes
+    assert (error_bars(panel), panel.get_title()) == (expected, caption)
+
+
+@pytest.mark.parametrize("label", ["mouse", "uncertainty"])
+def test_a_course_of_maps_has_each_bands_own_bars(plot, hsq, label):
+    names = ["concentration_uM", "skin", "uncertainty_uM", "novelty", "shared_uncertainty_uM"]
+    for time in (1, 2):
+        save(f"t{time}.h5", np.ones((2, 2, 1)) * [6, 1, 2 * time, 0, 0], time_min=time, **MAP | {"band_name": names})
+    Path("series.csv").write_text(f"cube,{label}\nt1.h5,7\nt2.h5,7\n")
+    hsq("roi --manifest series.csv -o course.csv")
+    concentration, skin = plot("course.csv").axes
+    assert len(concentration.containers) == 1 and error_bars(concentration) == [1, 2]
+    assert "uncertainty" in concentration.get_title() and "SD" in skin.get_title()
+
+
+@pytest.mark.parametrize("options", ["", "--band 0", "--kind values", "--kind values --band concentration_uM"])
+def test_point_spectra_have_their_uncertainty_as_bars(plot, options):
+    names = ["concentration_uM", "uncertainty_uM", "shared_uncertainty_uM"]
+    save("points.h5", [[[6, 2, 1]], [[3, 1, 0.5]]], row_label={"time_min": [0.0, 5]}, **MAP | {"band_name": names})
+    (panel,) = plot(f"points.h5 {options}").axes
+    assert error_bars(panel) == [2, 1] and "± uncertainty" in panel.get_title()
+
+
+def test_the_parts_of_an_uncertainty_share_a_scale_of_their_own(plot):
+    names = ["concentration_uM", "uncertainty_uM", "novelty", "shared_uncertainty_uM"]
+    save("map.h5", np.ones((6, 6, 1)) * [6, 2, 0.5, 1], **MAP | {"band_name": names})
+    panels = plot("map.h5 --limits 0:12").axes
+    for band, level in ((1, 1.0), (3, 0.5)):
+        np.testing.assert_allclose(colour_at(panels[band], 3, 3), mpl.colormaps["cividis"](level)[:3], atol=0.01)
+
+
 def test_formats_and_pipes(hsq):
     save("map.h5", np.eye(5), **MAP)
     for suffix, start in (("svg", b"<?xml"), ("pdf", b"%PDF")):
