@@ -9,17 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hsqtool.optics.materials import MUA_PER_MM_PER_UM, Array
+from hsqtool.optics.materials import MUA_PER_MM_PER_UM, Array, Bands, gaussians
 
 SHORTEST_NM = 320
 """The models leave out the strong ultraviolet bands below this."""
-Bands = tuple[tuple[float, float, float], ...]
-"""The centre (nm), full width at half maximum (nm) and relative height of each Gaussian."""
-
-
-def _gaussians(bands: Bands, wavelength_nm: ArrayLike) -> Array:
-    centre, width, height = np.transpose(bands)
-    return 2.0 ** -((2 * (np.asarray(wavelength_nm, np.float64)[..., None] - centre) / width) ** 2) @ height
 
 
 @dataclass(frozen=True)
@@ -33,8 +26,8 @@ class BandModel:
 
     def absorption(self, wavelength_nm: ArrayLike) -> Array:
         """Return the shape of the absorption spectrum, with peak 1."""
-        peak = _gaussians(self.absorption_bands, np.arange(250.0, 900.0)).max()
-        return _gaussians(self.absorption_bands, wavelength_nm) / peak
+        peak = gaussians(self.absorption_bands, np.arange(250.0, 900.0)).max()
+        return gaussians(self.absorption_bands, wavelength_nm) / peak
 
     def mua(self, wavelength_nm: ArrayLike, *, concentration_uM: float = 1.0) -> Array:
         """Return the absorption coefficient in 1/mm.
@@ -51,7 +44,7 @@ class BandModel:
     def emission(self, wavelength_nm: ArrayLike) -> Array:
         """Return the share of emitted photons per nm; its integral is 1."""
         area = math.sqrt(math.pi / math.log(16)) * sum(width * height for _, width, height in self.emission_bands)
-        return _gaussians(self.emission_bands, wavelength_nm) / area
+        return gaussians(self.emission_bands, wavelength_nm) / area
 
 
 _PPIX_ABSORPTION = (

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from hsqtool.cube.errors import DataError, note
 
 Array = NDArray[np.float64]
+Bands = tuple[tuple[float, float, float], ...]
+"""The centre (nm), full width at half maximum (nm) and height of each Gaussian in a band model."""
 
 HAEMOGLOBIN_G_PER_MOL = 64_500.0
 BLOOD_HAEMOGLOBIN_MG_PER_ML = 150.0
@@ -43,6 +45,12 @@ def _look_up(name: str, wavelength_nm: ArrayLike, column: int = 1) -> Array:
     return np.interp(covered(wavelength_nm, table[0, 0], table[0, -1], name), table[0], table[column])
 
 
+def gaussians(bands: Bands, wavelength_nm: ArrayLike) -> Array:
+    """Return a band model's value at each wavelength."""
+    centre, width, height = np.transpose(bands)
+    return 2.0 ** -((2 * (np.asarray(wavelength_nm, np.float64)[..., None] - centre) / width) ** 2) @ height
+
+
 def haemoglobin_mua(wavelength_nm: ArrayLike, *, mg_per_ml: float = 1.0, saturation: float = 1.0) -> Array:
     """Return the absorption of dissolved haemoglobin, from Prahl's table (250-1000 nm).
 
@@ -64,7 +72,12 @@ def blood_mua(
     Blood in vessels shades itself, by the factor ``(1 - exp(-mua d)) / (mua d)``.
     """
     whole = haemoglobin_mua(wavelength_nm, mg_per_ml=BLOOD_HAEMOGLOBIN_MG_PER_ML, saturation=saturation)
-    return fraction * (-np.expm1(-whole * vessel_diameter_mm) / vessel_diameter_mm if vessel_diameter_mm else whole)
+    return fraction * (packed(whole, vessel_diameter_mm) if vessel_diameter_mm else whole)
+
+
+def packed(mua_per_mm: Array, diameter_mm: ArrayLike) -> Array:
+    """Return the absorption that a pigment seems to have when it lies in cells or vessels of a diameter above zero."""
+    return -np.expm1(-mua_per_mm * diameter_mm) / diameter_mm
 
 
 def water_mua(wavelength_nm: ArrayLike) -> Array:

@@ -1,0 +1,172 @@
+"""Random tissues, and their absorption and scattering from 350 to 1000 nm.
+
+Each is a top layer on a deep one, drawn from `tissue_kinds.KINDS`. Published spectra of one pigment disagree, and no
+list of pigments is complete, so every tissue also has its own errors in the tables. A method that is right on all of
+these tissues cannot lean on a detail of any table.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hsqtool.optics import materials
+from hsqtool.optics.absorbers import absorber_mua
+from hsqtool.optics.materials import Array
+from hsqtool.optics.tissue_kinds import KINDS, Kind, Spread
+from hsqtool.optics.widefield import Layers
+
+RANGE_NM = (350.0, 1000.0)
+SURFACES = ((1.36, 0.9), (1.38, 0.6), (1.40, 0.8), (1.43, 0.85), (1.39, 0.9))
+"""Pairs of refractive index and anisotropy that span tissue's. The lower anisotropy scatters back as small
+organelles do: Henyey-Greenstein's gamma is 1 + g, and tissue's is 1.4 to 1.9."""
+
+_POWER_SD = 0.55
+_LOG_MUSP_PER_POWER = 0.18
+"""Tissues whose scattering falls steeply scatter more at 500 nm. Jacques's table gives 0.37; half is taken, because
+many of its rows were extrapolated from the infrared."""
+_MINOR_UM = {
+    "bilirubin": Spread(1.0, 3.5),
+    "carotene": Spread(0.3, 3.5),
+    "cytochromes_oxidised": Spread(1.0, 3.0),
+    "cytochromes_reduced": Spread(0.6, 3.0),
+}
+"""From plasma's usual bilirubin and carotene, diluted in tissue, to jaundice, yellow fat and heart muscle."""
+_BACKGROUND_PER_MM = Spread(0.008, 2.8)
+"""Absorption at 600 nm that no named pigment explains."""
+_BLOOD_UM = materials.BLOOD_HAEMOGLOBIN_MG_PER_ML / materials.HAEMOGLOBIN_G_PER_MOL * 1e6
+_RIPPLES = tuple((centre, 2.0 * step) for step in (15, 60) for centre in range(330, 1030, step))
+"""The centres and full widths, in nm, of the bumps that an error in a table is made of."""
+_TABLE_ERROR = 0.05
+"""Of each bump, in haemoglobin's strong bands. Zijlstra's and Prahl's tables differ by 10% at 576 nm and 25% at 660."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tissues:
+    """Tissues, one in each row. Arrays are ``(tissue, 1)`` unless stated, and amounts are volume fractions.
+
+    The ``top_`` factors multiply what the deep layer has.
+    """
+
+    musp_per_mm: Array  # of the deep layer, at 500 nm
+    mie_power: Array
+    rayleigh_share: Array  # at 500 nm
+    blood: Array
+    saturation: Array
+    methaemoglobin: Array  # share of the haemoglobin
+    vessel_mm: Array  # (tissue, 2): the diameters of small and of large vessels
+    large_vessel_share: Array
+    water: Array
+    fat: Array
+    minor_uM: Array  # (tissue, absorber)
+    background_per_mm: Array
+    background_power: Array
+    top_mm: Array
+    top_musp: Array
+    top_blood: Array
+    top_dye: Array
+    melanosomes: Array  # in the top layer
+    melanin_power: Array  # beyond that of Jacques's law
+    blood_shift_nm: Array  # of haemoglobin's bands, as when myoglobin joins it
+    table_errors: Array  # (tissue, 3, bump): of oxyhaemoglobin, deoxyhaemoglobin and the rest
+
+    @classmethod
+    def draw(cls, kinds: ArrayLike, rng: np.random.Generator) -> "Tissues":
+        """Return one tissue for each of `kinds`, which are names in `KINDS`."""
+        names, rows = np.unique(kinds, return_inverse=True)
+        parts = [_draw(KINDS[name], count, rng) for name, count in zip(names, np.bincount(rows), strict=True)]
+        order = np.argsort(np.argsort(rows, kind="stable"))
+        columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls))
+        return cls(*(column[order].astype(np.float32) for column in columns))
+
+    def layers(self, wavelength_nm: ArrayLike) -> Layers:
+        """Return the optical properties, ``(tissue, wavelength)``, at wavelengths within `RANGE_NM`."""
+        nm = materials.covered(wavelength_nm, *RANGE_NM, "tissue")
+        log_nm = _single(np.log(nm / 500))
+        ripples = _single([materials.gaussians(((centre, width, 1.0),), nm) for centre, width in _RIPPLES])
+        oxy_error, deoxy_error, other_error = (errors @ ripples for errors in np.moveaxis(self.table_errors, 1, 0))
+        blood = self.blood * self._blood_mua(nm, oxy_error, deoxy_error)
+
+        other = self.minor_uM @ _single([absorber_mua(name, nm) for name in _MINOR_UM])
+        other += self.water * _single(materials.water_mua(nm))
+        other += self.fat * _single(materials.fat_mua(np.maximum(nm, 450)))
+        other *= np.exp(other_error)
+        background = 3 * other_error - self.background_power * _single(np.log(nm / 600))
+        other += self.background_per_mm * np.exp(background)
+        melanin = self.melanosomes * _single(materials.melanin_mua(nm)) * np.exp(-self.melanin_power * log_nm)
+
+        mie = (1 - self.rayleigh_share) * np.exp(-self.mie_power * log_nm)
+        musp = self.musp_per_mm * (mie + self.rayleigh_share * np.exp(-4 * log_nm))
+        return Layers(blood + other, musp, self.top_blood * blood + other + melanin, self.top_musp * musp, self.top_mm)
+
+    def _blood_mua(self, nm: Array, oxy_error: Array, deoxy_error: Array) -> Array:
+        """Return the absorption that whole blood seems to have in these tissues' vessels."""
+
+        def spectrum(saturation: float, error: Array) -> Array:
+            centre, below, above = (
+                np.log(materials.blood_mua(np.clip(nm + step, *RANGE_NM), saturation=saturation)) for step in (0, -2, 2)
+            )
+            return np.exp(_single(centre) - self.blood_shift_nm * _single((above - below) / 4) + error)
+
+        weak_tail = _single(1 + 1.5 * materials.gaussians(((660, 130, 1.0),), nm))  # is the hardest to measure
+        whole = self.saturation * spectrum(1, weak_tail * oxy_error) + (1 - self.saturation) * spectrum(0, deoxy_error)
+        oxidised = _single(absorber_mua("methaemoglobin", nm, concentration_uM=_BLOOD_UM))
+        whole += self.methaemoglobin * (oxidised - whole)
+        small, large = (materials.packed(whole, diameter[:, None]) for diameter in self.vessel_mm.T)
+        return small + self.large_vessel_share * (large - small)
+
+
+def _single(values: ArrayLike) -> Array:
+    """Return float32, in which a million spectra take half the time."""
+    return np.asarray(values, np.float32)  # type: ignore[return-value]
+
+
+def draw_kinds(count: int, rng: np.random.Generator) -> Array:
+    """Return the names of `count` kinds of tissue, in the shares that assume nothing."""
+    return rng.choice(list(KINDS), count, p=[kind.share for kind in KINDS.values()])
+
+
+def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
+    each = (count, 1)
+
+    def spread(of: Spread) -> Array:
+        return of.median * of.factor ** rng.normal(size=each)
+
+    def uniform(low: float, high: float) -> Array:
+        return rng.uniform(low, high, each)
+
+    def chance(share: float) -> Array:
+        return rng.random(each) < share
+
+    power = rng.normal(kind.power, _POWER_SD, each).clip(0.2, 3.3)
+    rayleigh_share = uniform(0, 1) * np.minimum(power / 4, 0.7)
+    fat = uniform(*kind.fat)
+    epithelium = chance(kind.epithelium)
+    layered = epithelium | chance(0.4)
+    top_blood = np.where(epithelium, uniform(-0.6, 0.3).clip(0), spread(Spread(1.0, 2.2)))
+    # A photosensitizer fills soft tissue to its surface, unless a membrane covers it. In skin it lies below the melanin.
+    dye_reaches_top = chance(0.15 if kind.melanosomes else 0.75)
+    top_dye = np.where(dye_reaches_top | ~epithelium, 1.0, uniform(-1 if kind.melanosomes else 0, 1).clip(0))
+    return Tissues(
+        musp_per_mm=spread(kind.musp_per_mm) * np.exp(_LOG_MUSP_PER_POWER * (power - kind.power)),
+        mie_power=(power - 4 * rayleigh_share) / (1 - rayleigh_share),
+        rayleigh_share=rayleigh_share,
+        blood=spread(kind.blood).clip(None, 0.5),
+        saturation=np.where(chance(0.85), uniform(0.35, 1.02), uniform(0, 0.6)).clip(0, 1),
+        methaemoglobin=spread(Spread(0.01, 3.0)).clip(None, 0.4),
+        vessel_mm=np.c_[spread(Spread(0.01, 2.2)), spread(Spread(0.04, 2.2))],
+        large_vessel_share=uniform(-0.5, 1.2).clip(0, 1),
+        water=uniform(0.45, 0.9) * (1 - fat),
+        fat=fat,
+        minor_uM=np.hstack([spread(amount) for amount in _MINOR_UM.values()]),
+        background_per_mm=spread(_BACKGROUND_PER_MM),
+        background_power=uniform(0, 5),
+        top_mm=spread(kind.top_mm),
+        top_musp=np.where(layered, spread(Spread(1.1 if kind.melanosomes else 0.85, 1.3)), 1.0),
+        top_blood=np.where(layered, top_blood, 1.0),
+        top_dye=top_dye,
+        melanosomes=spread(kind.melanosomes).clip(None, 0.45) if kind.melanosomes else np.zeros(each),
+        melanin_power=rng.normal(0, 0.6, each),
+        blood_shift_nm=rng.normal(0.3, 0.8, each),
+        table_errors=_TABLE_ERROR * uniform(0.2, 1.6)[..., None] * rng.normal(size=(count, 3, len(_RIPPLES))),
+    )
