@@ -11,6 +11,7 @@ if its band is missing.
 import argparse
 import csv
 import json
+import math
 import shlex
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tissue_cases as cases
@@ -129,7 +131,7 @@ class Readings:
         return np.abs(self.error_uM) / self.uncertainty[self.answered]
 
 
-def _figure(values: Array, statistic: Callable[[Array], float], layout: str) -> str:
+def _figure(values: Array, statistic: Callable[[Array], Any], layout: str) -> str:
     return format(statistic(values), layout) if np.isfinite(values).any() else DASH
 
 
@@ -195,7 +197,9 @@ def write_phantoms(folder: Path, study: Study, found: Spectra, rng: Generator) -
         if study.recipes and recipe not in study.recipes:
             continue
         name = f"phantom{index:02}"
-        pair = camera.record(rng, found["fluorescence"][[index]], found["reflectance"][[index]], np.prod(PHANTOM_SHAPE))
+        pair = camera.record(
+            rng, found["fluorescence"][[index]], found["reflectance"][[index]], math.prod(PHANTOM_SHAPE)
+        )
         write_pair(folder, name, found, *(values.reshape(*PHANTOM_SHAPE, -1) for values in pair))
         rows.append((name, f"{name}_f.h5", f"{name}_r.h5", *recipe))
     with open(folder / "phantoms.csv", "w", newline="") as file:
@@ -218,7 +222,7 @@ def write_samples(folder: Path, found: Spectra, rng: Generator) -> tuple[np.ndar
 
     musp_per_mm = found["musp_per_mm"][samples] * rng.normal(1, MUSP_ERROR, len(samples))
     plane = np.repeat(musp_per_mm[:, None, None], PIXELS_PER_SAMPLE, axis=1).astype(np.float32)
-    write_cube(Cube.from_array(plane, Meta(band_name=["musp_per_mm"])), folder / "musp.h5", force=True)
+    write_cube(Cube.from_array(plane, Meta().replace(band_name=["musp_per_mm"])), folder / "musp.h5", force=True)
     return groups, found["concentration_uM"][samples]
 
 
@@ -245,7 +249,9 @@ def apply(folder: Path, method: Method, groups: np.ndarray, truth: Array) -> Rea
     if not hsqtool([*method.arguments, *files], folder):
         return None
     cube = open_cube(folder / "map.h5")
-    bands = dict(zip(cube.meta.band_name, cube.load().reshape(-1, cube.shape[2]).T, strict=True))
+    assert cube.meta.band_name is not None
+    planes = cube.load().astype(np.float64).reshape(-1, cube.shape[2]).T
+    bands = dict(zip(cube.meta.band_name, planes, strict=True))
     concentration = bands["concentration_uM"]
     uncertainty = bands.get("uncertainty_uM", np.full_like(concentration, np.nan))
     return Readings(

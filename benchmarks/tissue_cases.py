@@ -34,6 +34,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -41,7 +42,7 @@ from numpy.typing import ArrayLike
 
 from hsqtool.optics import materials
 from hsqtool.optics.fluorescence import fluorescence
-from hsqtool.optics.fluorophores import FLUOROPHORES, BandModel, Bands
+from hsqtool.optics.fluorophores import FLUOROPHORES, BandModel
 from hsqtool.optics.materials import Array
 from hsqtool.optics.media import Media, layered
 from hsqtool.optics.plan import Plan
@@ -49,6 +50,7 @@ from hsqtool.optics.probe import Source
 from hsqtool.optics.simulate import simulate
 
 Spectra = dict[str, np.ndarray]
+Bands = tuple[tuple[float, float, float], ...]
 
 REFLECTANCE_PHOTONS = 32_768
 FLUORESCENCE_PHOTONS = 6_144
@@ -534,12 +536,13 @@ def spectra(setup: SetUp, folder: Path, *, seed: int, again: bool = False) -> Sp
         for group, count in setup.tissues.items():
             rows += [trace_tissue(setup, group, generator(seed, setup.name, group, index)) for index in range(count)]
         bands_nm = np.array(setup.reflectance_nm, float)
+        columns: dict[str, Any] = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         np.savez(
             path,
             excitation_nm=setup.excitation_nm,
             reflectance_nm=bands_nm,
             fluorescence_nm=bands_nm[setup.emitting],
-            **{key: np.array([row[key] for row in rows]) for key in rows[0]},
+            **columns,
         )
     with np.load(path) as stored:
         return dict(stored)
