@@ -13,6 +13,10 @@ PHANTOM_NAMES := $(shell echo {A,B}{1..4}_{1..5})
 endif
 
 PHANTOMS := $(foreach name,$(PHANTOM_NAMES),$(OUT)/phantoms/$(name)_f.h5 $(OUT)/phantoms/$(name)_r.h5)
+# The tumours' reduced scattering at 500 nm, in 1/mm. On a real tumour, one touch of a fibre probe measures it.
+MUSP_PER_MM := 2.8
+tumour_KEYS += 'musp_per_mm = $(MUSP_PER_MM)'
+
 $(eval $(call scan,phantoms))
 $(eval $(call scan,tumour))
 
@@ -34,7 +38,7 @@ $(OUT)/models/%.h5 $(OUT)/models/%.json: $(PHANTOMS)
 	mkdir -p $(@D)
 	hsqtool train $(OUT)/phantoms/phantoms.csv $($*_OPTIONS) --report $(@D)/$*.json -o $(@D)/$*.h5
 
-# The first time point, as it really is and as each model maps it. FIRST_F and FIRST_R are its calibrated scans.
+# The first time point, as it really is and as each of METHODS maps it. FIRST_F and FIRST_R are its calibrated scans.
 $(OUT)/first/truth.h5: $(OUT)/tumour.json
 	mkdir -p $(@D)
 	hsqtool convert $(OUT)/tumour/truth/tumour_t00.h5 --bands concentration_uM --bin $(BIN) -o $@
@@ -43,8 +47,12 @@ $(OUT)/first/%.h5: $(OUT)/models/%.h5 $(FIRST_F) $(FIRST_R)
 	mkdir -p $(@D)
 	hsqtool $(if $(filter dual-band,$*),correct-dualband,predict) $(FIRST_F) --reflectance $(FIRST_R) --model $< -o $@
 
-$(OUT)/first.csv: $(foreach name,truth $(MODELS),$(OUT)/first/$(name).h5)
-	{ echo name,cube; for name in truth $(MODELS); do echo "$$name,first/$$name.h5"; done; } > $@
+$(OUT)/first/with-probe.h5: $(OUT)/models/hs-qfnet.h5 $(FIRST_F) $(FIRST_R)
+	mkdir -p $(@D)
+	hsqtool predict $(FIRST_F) --reflectance $(FIRST_R) --model $< --musp-per-mm $(MUSP_PER_MM) -o $@
+
+$(OUT)/first.csv: $(foreach name,truth $(METHODS),$(OUT)/first/$(name).h5)
+	{ echo name,cube; for name in truth $(METHODS); do echo "$$name,first/$$name.h5"; done; } > $@
 
 $(OUT)/maps.png: $(OUT)/first.csv
 	hsqtool plot --manifest $< --limits 0:13 -o $@

@@ -1,5 +1,5 @@
 # HS-QFNet's phantom study, its two ablations, and photodynamic therapy watched in a breathing mouse.
-MODELS := hs-qfnet no-cbam no-reflectance dual-band
+METHODS := hs-qfnet with-probe no-cbam no-reflectance dual-band
 tumour_KEYS = $(SIZE) 'ppix_uM = [12, 4]' 'motion_px = 1.5' 'glare = true'
 FIRST_F = $(OUT)/still/tumour_t00_fluorescence.h5
 FIRST_R = $(OUT)/still/tumour_t00_reflectance.h5
@@ -16,7 +16,7 @@ all: $(addprefix $(OUT)/,phantoms.png maps.png ablations.png therapy.png bleachi
 $(OUT)/phantoms.png: $(OUT)/models/hs-qfnet.json
 	hsqtool plot $< -o $@
 
-# What each model reads in the two tumours and the skin.
+# What each method reads in the two tumours and the skin.
 $(OUT)/ablations.csv: $(OUT)/first.csv
 	hsqtool roi --manifest $< --by name --band concentration_uM $(REGIONS) -o $@
 

@@ -1,6 +1,7 @@
 """The virtual rig, through calibrate, against its truth and against separate Monte Carlo runs."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 
@@ -95,6 +96,67 @@ def test_a_tumour_bleaches_with_the_recorded_dose_as_planned(run, example):
     true = np.array([load_h5(f"out/truth/{name}.h5")[inside][:, 0].mean() for name in names])
     np.testing.assert_allclose(true / true[0], np.exp(-dose / 150), 1e-4)
     np.testing.assert_allclose(seen / seen[0], true / true[0], 0.04)
+
+
+def first_scan(run, text, folder="out"):
+    """Scan the first time point of a tumour, and return its truth by band."""
+    run(text.replace("last = 40", "last = 0"), folder)
+    truth = open_cube(f"{folder}/truth/tumour_t00.h5")
+    return dict(zip(truth.meta.band_name, np.moveaxis(truth.load(), -1, 0), strict=True))
+
+
+def test_the_tumours_truth_states_its_scattering_and_vessels(run, example):
+    truth = first_scan(run, example("tumour"))
+    amounts = ["concentration_uM", "autofluorescence", "photoproduct_uM", "intralipid_percent", "blood_percent"]
+    assert list(truth) == [*amounts, "musp_per_mm"]
+    regions = open_cube("out/truth/tumour_t00_regions.tif").read()[..., 0]
+    assert truth["musp_per_mm"][regions == 2].mean() == pytest.approx(2.8, rel=0.03)
+    assert truth["musp_per_mm"][regions == 1].mean() == pytest.approx(3.3, rel=0.03)
+    mus, g = materials.intralipid(500, percent=1)
+    np.testing.assert_allclose(truth["intralipid_percent"] * mus * (1 - g), truth["musp_per_mm"], 1e-5)
+
+    green = reflected("tumour_t00").load()[..., list(BANDS).index(570)]
+    Path("out").rename("with vessels")
+    in_vessels = (
+        truth["blood_percent"] - first_scan(run, example("tumour", "large_vessel_percent = 0"))["blood_percent"]
+    )
+    darkening = green / reflected("tumour_t00").load()[..., list(BANDS).index(570)]
+    assert in_vessels.max() == pytest.approx(3, rel=0.01) and darkening[in_vessels > 2.5].mean() < 0.85
+
+
+def test_a_tumour_calibrates_to_the_physics_of_its_tissue(run, example):
+    keys = "tilt_deg = 0\nlamp_drift = 0\nlarge_vessel_percent = 0\nautofluorescence = 0\nscattering_power = 2\n"
+    truth = first_scan(run, example("tumour", keys + "vessel_diameter_mm = 0.05\n"))
+    centre = np.s_[16:20, 22:26]
+    ppix, blood, musp = (truth[name][centre].mean() for name in ("concentration_uM", "blood_percent", "musp_per_mm"))
+    mua = materials.blood_mua(BANDS, fraction=blood / 100, saturation=0.7, vessel_diameter_mm=0.05)
+    mua += 0.7 * materials.water_mua(BANDS) + 0.02 * (BANDS / 500) ** -2
+    media = medium(mua + FLUOROPHORES["ppix634"].mua(BANDS, concentration_uM=ppix), musp * (BANDS / 500) ** -2)
+    expected = simulate(media, source=Source(kind="wide-field"), plan=Plan(photons=30_000, seed=3))
+    found = reflected("tumour_t00").load()[centre].mean((0, 1))
+    np.testing.assert_allclose(found, expected.totals["diffuse_reflectance"].value, 0.04)
+
+
+def test_curvature_dims_both_cubes_and_drift_only_the_reflectance(run, example):
+    def levels(keys):
+        first_scan(run, example("tumour", keys))
+        pair = np.array([cube("tumour_t00").load().mean(-1) for cube in (emitted, reflected)])
+        shutil.rmtree("out")
+        return pair
+
+    flat = levels("tilt_deg = 0\nlamp_drift = 0\n")
+    glow, bounce = levels("tilt_deg = 60\ndistance_mm = 100\nlamp_drift = 0.1\n") / flat
+    # A sphere that is tilted by 60 degrees 20 mm from its axis has dropped by 20 tan(30 degrees) mm there.
+    at_corner = 0.5 * (100 / (100 + 20 * np.tan(np.pi / 6))) ** 2
+    for place, expected in ((np.s_[17:19, 23:25], 1), (np.s_[::35, ::47], at_corner)):
+        assert glow[place].mean() == pytest.approx(expected, rel=0.03)
+        assert bounce[place].mean() == pytest.approx(1.1 * expected, rel=0.01)
+
+
+@pytest.mark.parametrize("key", ["musp_per_mm = 0", "tilt_deg = 90", "lamp_drift = 1.5", "blood_percent = nan"])
+def test_impossible_tissue_is_refused(plan_of, example, key):
+    with pytest.raises(DataError, match=key.split()[0]):
+        plan_of(example("tumour", key))
 
 
 def test_the_mouse_is_a_mixture_of_its_true_spectra(run, example):

@@ -11,7 +11,7 @@ from scipy import ndimage
 from hsqtool.acquire.devices import Clock, Detector, Light, Selector
 from hsqtool.acquire.plan import REFERENCES, Plan
 from hsqtool.acquire.readout import column_wavelengths
-from hsqtool.acquire.virtual import images, probes, settings
+from hsqtool.acquire.virtual import images, probes, settings, tumour
 from hsqtool.acquire.virtual.sample import Sample, State, named_spectra
 from hsqtool.cube.output import write_text
 from hsqtool.cube.table import format_table
@@ -70,7 +70,7 @@ class Bench:
         if isinstance(table, settings.Phantoms):
             return images.Phantoms(table, self.seed, threads)
         if isinstance(table, settings.Tumour):
-            return images.Tumour(table, bands, threads)
+            return tumour.Tumour(table, bands, threads)
         if isinstance(table, settings.Mouse):
             return images.Mouse(table, bands, threads)
         assert self.columns_nm is not None

@@ -1,7 +1,6 @@
 """Samples under the camera. Each pixel is a deep, uniform medium; no light passes between pixels."""
 
 import dataclasses
-import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,16 +21,18 @@ from hsqtool.optics.materials import Array
 Map = Array | float
 RED_CELL_MM = 0.005
 
-# An amount of 1 glows about as much as 2 µM of PpIX under 405 nm, and absorbs little.
-SKIN_GLOW = BandModel(
-    ((370, 150, 1),), FLUOROPHORES["nadh"].emission_bands + FLUOROPHORES["fad"].emission_bands, 1.2e5, 1
-)
 MOUSE_GLOW = BandModel(((560, 260, 1),), ((630, 110, 1), (720, 190, 0.3)), 2500, 0.5)
 DYES = {
     "af680": BandModel(((679, 40, 0.95), (630, 55, 0.33)), ((701, 40, 0.93), (745, 80, 0.2)), 184_000, 0.36),
     "af750": BandModel(((749, 52, 0.95), (685, 95, 0.3)), ((774, 46, 0.93), (820, 80, 0.2)), 290_000, 0.12),
 }
 """Band models that peak where Alexa Fluor 680 and 750 do."""
+
+
+def intralipid_musp(wavelength_nm: Any) -> Array:
+    """Return the reduced scattering of 1% Intralipid, in 1/mm."""
+    mus, g = materials.intralipid(wavelength_nm, percent=1.0)
+    return mus * (1 - g)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +47,28 @@ class Medium:
     glare: Map = 0.0
     regions: NDArray[Any] | None = None
 
-    def optics(self, wavelength_nm: Any) -> Optics:
-        """Return absorption and reduced scattering."""
-        mus, g = materials.intralipid(wavelength_nm, percent=1.0)
+    def absorption(self, wavelength_nm: Any) -> Array:
+        """Return the absorption of all but the fluorophores, in 1/mm."""
         blood = materials.blood_mua(
             wavelength_nm, fraction=0.01, saturation=self.saturation, vessel_diameter_mm=RED_CELL_MM
         )
-        mua = self.grey_per_mm + materials.water_mua(wavelength_nm) + self.blood_percent * blood
+        return self.grey_per_mm + materials.water_mua(wavelength_nm) + self.blood_percent * blood
+
+    def scattering(self, wavelength_nm: Any) -> Array:
+        """Return reduced scattering, in 1/mm."""
+        return self.intralipid_percent * intralipid_musp(wavelength_nm)
+
+    def optics(self, wavelength_nm: Any) -> Optics:
+        """Return absorption and reduced scattering."""
+        mua = self.absorption(wavelength_nm)
         for model, amount in self.fluorophores.values():
             mua = mua + amount * model.mua(wavelength_nm)
-        return mua, self.intralipid_percent * mus * (1 - g)
+        return mua, self.scattering(wavelength_nm)
+
+    def amounts(self) -> dict[str, Map]:
+        """Return the maps that the truth holds, by the names of their bands."""
+        dyes = {name: amount for name, (_, amount) in self.fluorophores.items()}
+        return dyes | {"intralipid_percent": self.intralipid_percent, "blood_percent": self.blood_percent}
 
 
 class Imaged(Sample):
@@ -101,8 +114,7 @@ class Imaged(Sample):
         medium = self.medium(state)
         if medium.regions is None:
             return {}
-        maps = {name: amount for name, (_, amount) in medium.fluorophores.items()}
-        maps |= {"intralipid_percent": medium.intralipid_percent, "blood_percent": medium.blood_percent}
+        maps = medium.amounts()
         planes = np.stack([np.broadcast_to(plane, self.shape) for plane in maps.values()], -1)
         found = {
             ".h5": Cube.from_array(planes, Meta(time_min=state.time_min).replace(band_name=list(maps))),
@@ -126,8 +138,9 @@ class Imaged(Sample):
             return float(np.broadcast_to(values, self.shape).flat[pixel])
 
         fluorophores = {name: (model, there(own)) for name, (model, own) in medium.fluorophores.items()}
-        amounts = there(medium.intralipid_percent), there(medium.blood_percent)
-        return Medium(*amounts, fluorophores, medium.saturation, there(medium.grey_per_mm))
+        maps: dict[str, Any] = {name: there(own) for name, own in vars(medium).items() if isinstance(own, np.ndarray)}
+        maps["regions"] = None
+        return dataclasses.replace(medium, fluorophores=fluorophores, **maps)
 
 
 class Phantoms(Imaged):
@@ -142,37 +155,6 @@ class Phantoms(Imaged):
     def _medium(self, state: State) -> Medium:
         ppix, lipid, blood = self.poured[state.name]
         return Medium(lipid, blood, {"concentration_uM": (FLUOROPHORES["ppix634"], ppix)})
-
-
-class Tumour(Imaged):
-    """Tumours in skin. PpIX bleaches exponentially with the treatment's dose."""
-
-    def __init__(self, table: settings.Tumour, bands: Sequence[tuple[float, float]], threads: int | None) -> None:
-        super().__init__(table, bands, threads)
-        self.table = table
-
-    def _medium(self, state: State) -> Medium:
-        table, count = self.table, len(self.table.ppix_uM)
-        across = math.ceil(math.sqrt(count))
-        down = math.ceil(count / across)
-        spots = [
-            self._spot((2 * (index // across) + 1) / down - 1, (2 * (index % across) + 1) / across - 1, 0.52 / across)
-            for index in range(count)
-        ]
-        tumours = np.sum(spots, axis=0)
-        start = np.tensordot(table.ppix_uM, spots, 1) + table.skin_ppix_uM * (1 - tumours).clip(0)
-        left = start * math.exp(-state.dose_j_per_cm2 / table.bleaching_j_per_cm2)
-        fluorophores: dict[str, tuple[BandModel, Map]] = {
-            "concentration_uM": (FLUOROPHORES["ppix634"], left),
-            "autofluorescence": (SKIN_GLOW, table.autofluorescence * (0.8 + 0.4 * np.sin(5 * self.x + 3 * self.y))),
-            "photoproduct_uM": (FLUOROPHORES["chlorin_e6"], table.photoproduct * (start - left)),
-        }
-        vessels = np.exp(-((np.sin(4 * self.x - 2 * self.y + np.sin(5 * self.y)) / 0.15) ** 2))
-        vessels += np.exp(-((np.sin(5 * self.y + self.x + np.sin(4 * self.x)) / 0.15) ** 2))
-        blood = 0.66 * 1.25**self.y + 0.08 * vessels
-        glints = self._spot(-0.15, 0.1, 0.02) + self._spot(0.7, -0.6, 0.025)
-        regions = np.select([spot > 0.8 for spot in spots], range(2, count + 2), tumours < 1e-3)
-        return Medium(0.75 * 2.2**self.x, blood, fluorophores, table.saturation, 0, 3 * table.glare * glints, regions)
 
 
 class Mouse(Imaged):

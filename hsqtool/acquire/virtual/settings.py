@@ -11,6 +11,8 @@ from hsqtool.cube.settings import Settings
 
 Side = Annotated[int, Field(strict=True, ge=8, le=2048)]
 Photons = Annotated[int, Field(strict=True, ge=500, le=10**9)]
+Scattering = Annotated[Amount, Field(ge=0.1, le=20)]
+BloodPercent = Annotated[Amount, Field(le=30)]
 
 
 class _Virtual(Settings):
@@ -49,13 +51,28 @@ class Phantoms(Imaged):
 
 
 class Tumour(Imaged):
-    """Tumours, one for each of `ppix_uM`, in skin whose scattering, blood and autofluorescence vary."""
+    """Tumours, one for each of `ppix_uM`, in skin whose scattering, blood and autofluorescence vary.
+
+    The tumours scatter as squamous carcinoma does in Jacques, Phys Med Biol 58:R37 (2013), and the skin's scattering,
+    the blood and its saturation are within that review's ranges. Coefficients are at 500 nm.
+    """
 
     sample: Literal["tumour"]
     ppix_uM: Amounts = Field([8.0], max_length=9)
     skin_ppix_uM: Amount = 0.0
     autofluorescence: Amount = 1.0
-    saturation: Share = 1.0
+    musp_per_mm: Scattering = 2.8
+    skin_musp_per_mm: Scattering = 3.3
+    scattering_power: Annotated[Amount, Field(le=4)] = 1.5
+    blood_percent: BloodPercent = 2.0
+    skin_blood_percent: BloodPercent = 1.2
+    vessel_diameter_mm: Annotated[Amount, Field(le=1)] = 0.02
+    large_vessel_percent: BloodPercent = 3.0
+    saturation: Share = 0.7
+    background_per_mm: Annotated[Amount, Field(le=10)] = 0.02
+    tilt_deg: Annotated[Amount, Field(le=80)] = 25.0
+    distance_mm: Annotated[Amount, Field(ge=50)] = 300.0
+    lamp_drift: Annotated[float, Field(strict=True, ge=-0.5, le=0.5)] = -0.015
     bleaching_j_per_cm2: Positive = 150.0
     photoproduct: Share = 0.0
     glare: bool = False
