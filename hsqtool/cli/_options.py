@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hsqtool.cube.axes import stepped
+from hsqtool.optics.tissue_kinds import KINDS
 
 
 def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Any:
@@ -52,6 +53,14 @@ def fraction(text: str | float) -> float:
     if not 0 <= (value := number(text)) <= 1:
         raise typer.BadParameter(f"{text} is not between 0 and 1, or 0% and 100%")
     return value
+
+
+def tissue_kind(text: str) -> str:
+    """Parse the name of a kind of tissue."""
+    name = text.casefold().replace("tumor", "tumour")
+    if name not in KINDS:
+        raise typer.BadParameter(f"{text} is not one of {', '.join(KINDS)}")
+    return name
 
 
 def numbers(text: str, option: str) -> list[float]:
@@ -123,6 +132,13 @@ Bin = Annotated[int, typer.Option("--bin", min=1, max=256, metavar="N", help="Av
 Downsample = Annotated[
     float | None,
     typer.Option(min=1, max=64, metavar="FACTOR", help="Shrink by any factor, with bilinear interpolation."),
+]
+
+TissueKind = Annotated[
+    str | None,
+    typer.Option(
+        parser=tissue_kind, metavar="NAME", help=f"What the tissue is: {', '.join(KINDS)}. By default it may be any."
+    ),
 ]
 
 ExcitationBand = Annotated[

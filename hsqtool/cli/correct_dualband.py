@@ -32,8 +32,8 @@ def command(
     """Map photosensitizer concentration by dual-band correction.
 
     Fluorescence is divided by excitation^A x emission^B, the mean reflectances in two bands, and basis spectra are
-    fitted to what is left. Band 0 is concentration_uM; other basis spectra follow. Give either --model, or
-    --exponents, --basis and both bands.
+    fitted to what is left. Band 0 is concentration_uM; other basis spectra follow, and last uncertainty_uM, which
+    covers about 68% of errors on tissue. Give either --model, or --exponents, --basis and both bands.
 
     \b
     Examples:

@@ -41,7 +41,9 @@ def command(
         Literal["phantom", "medium", "concentration"] | None,
         typer.Option(help="Also train once without each of these, and score on it."),
     ] = None,
-    epochs: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Epochs of 25,600 samples.")] = 30,
+    epochs: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="Rounds of training; 25,600 samples for HS-QFNet.")
+    ] = 30,
     batch_size: Annotated[int, typer.Option(min=8, max=8192, metavar="N", help="Samples in a step of HS-QFNet.")] = 128,
     ablate: Annotated[list[Ablation] | None, typer.Option(help="Leave this out of the network.")] = None,
     fine_tune: Annotated[
@@ -50,13 +52,17 @@ def command(
     virtual_phantoms: Annotated[
         bool, typer.Option(help="Train on recipes between the phantoms' and down to zero.")
     ] = True,
-    tissue: Annotated[bool, typer.Option(help="Add autofluorescence, a photoproduct and tissue's pigments.")] = True,
+    tissue: Annotated[bool, typer.Option(help="Also train on simulated tissues. Needed for all but phantoms.")] = True,
     reflectance_drift: Annotated[
         float,
         typer.Option(
-            parser=options.fraction, metavar="SHARE", help="Train for this much lamp drift since the white, such as 1%."
+            parser=options.fraction, metavar="SHARE", help="Train for this much lamp drift since the white, such as 2%."
         ),
-    ] = 0.0,
+    ] = 0.02,
+    excitation_nm: Annotated[
+        float | None,
+        typer.Option(parser=options.positive, metavar="NM", help="The exciting light, if the cubes do not record it."),
+    ] = None,
     excitation_band_nm: options.ExcitationBand = None,
     emission_band_nm: options.EmissionBand = None,
     fit_range_nm: options.FitRange = None,
@@ -73,9 +79,11 @@ def command(
 
     PHANTOMS has the columns name, fluorescence, reflectance (paths relative to the table) and concentration_uM, and
     may have mask and numeric recipe columns such as blood_percent. Blanks and control animals have concentration 0.
+    State the phantoms' scattering in a column intralipid_percent or musp_per_mm (at 500 nm): it carries their scale
+    over to tissue.
 
-    The dual-band excitation band defaults to the first 20 nm measured, and the emission band to the peak +-10 nm. If a
-    network's training is interrupted, the same command resumes it from OUTPUT.resume.
+    The dual-band excitation band defaults to the excitation +-10 nm, or else the first 20 nm measured, and the emission
+    band to the peak +-10 nm. If a network's training is interrupted, the same command resumes it from OUTPUT.resume.
 
     \b
     Examples:
@@ -104,7 +112,7 @@ def command(
     )
     start = read_model(fine_tune) if fine_tune else None
     with progress_bar("reading phantoms") as progress:
-        study = read_study(source, seed=seed, threads=job.threads, progress=progress)
+        study = read_study(source, excitation_nm=excitation_nm, seed=seed, threads=job.threads, progress=progress)
     job.check(replaces="model")  # again, now that every input is known
     # Small steps wait on the launching of kernels, and folds share cores better than they share a GPU.
     large = epochs * len(study.wavelength_nm) >= 2000 and batch_size * len(study.wavelength_nm) >= 3000
@@ -112,7 +120,7 @@ def command(
     job.options["device"] = job.figures["device"] = place
     step, checkpoint = job.step(), None
     if method is Method.dualband:
-        correction, report = train_dualband(study, bands, leave_out=cross_validate or "phantom")
+        correction, report = train_dualband(study, bands, leave_out=cross_validate or "phantom", seed=seed)
         model = correction.to_file()
         report |= {key: model.details[key] for key in ("exponents", "excitation_nm", "emission_nm")}
     else:
@@ -163,10 +171,15 @@ def _summarise(report: dict[str, Any]) -> None:
         )
     if line := report.get("dilutions"):
         note(f"dilutions: R2 {line['r_squared']:.4f}, detection limit {line['detection_limit_uM']:.3g} µM")
+    if parts := report.get("uncertainty"):
+        note(f"on simulated tissue it is uncertain by {parts['relative']:.0%}")
+    if validation := report.get("validation_mae_uM"):
+        note(f"validation error in µM: {errors(validation)}")
     if "network" in report:
-        note(f"validation error in µM: {errors(report['validation_mae_uM'])}; predict will use {report['network']}")
+        note(f"predict will use the {report['network']} network")
     if test := report.get("test"):
         by_method = {method: scores["mae_uM"] for method, scores in test.items()}
-        note(f"error on {len(report['split']['test'])} test phantoms in µM: {errors(by_method)}")
+        count = len(report["split"]["test"])
+        note(f"error on {count} test phantom{'s' * (count > 1)} in µM: {errors(by_method)}")
     if folds := report.get("cross_validation"):
         note(f"error leaving out each {folds['leave_out']} in µM: {errors(folds['mae_uM'])}")

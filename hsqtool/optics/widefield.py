@@ -162,6 +162,8 @@ def wide_field(*, n: float, g: float) -> WideField:
     amplitude = _exponentials(lower.rate)[:, None, None] @ light.lower_amplitude
     reaching = amplitude.sum(-2, keepdims=True)
     reflectance = np.broadcast_to(light.reflectance[..., None, :1], reaching.shape)
-    values = np.concatenate([np.log(reflectance), np.log(light.top_fluence), np.log(reaching), amplitude / reaching], -2)
+    values = np.concatenate(
+        [np.log(reflectance), np.log(light.top_fluence), np.log(reaching), amplitude / reaching], -2
+    )
     tables = np.ascontiguousarray(np.moveaxis(_refined(values, _REFINED), -1, 0))
     return WideField(n, tables, _refined(np.log(lower.rate[:, 0]), _REFINED[:1]))

@@ -11,16 +11,16 @@ import numpy as np
 from hsqtool import __version__
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.model import ModelFile, read_model, write_model
-from hsqtool.quantify.fitting import Arrays
 from hsqtool.quantify.study import Study
+from hsqtool.quantify.weights import Arrays
 
 
 class Checkpoint:
     """The state of a run in a file. It is used only by a run with the same data, options and version."""
 
     def __init__(self, path: Path | None, study: Study, start: ModelFile | None, *choices: object) -> None:
-        recipes = [phantom.recipe for phantom in study.phantoms]
-        digest = hashlib.sha256(repr((__version__, choices, recipes)).encode())
+        recipes = [(phantom.recipe, phantom.musp_per_mm) for phantom in study.phantoms]
+        digest = hashlib.sha256(repr((__version__, choices, recipes, study.setup)).encode())
         for array in (
             *study.pixels,
             study.concentration_uM,

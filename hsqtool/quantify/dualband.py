@@ -9,7 +9,8 @@ the constant factor between the two is part of the basis.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,29 @@ METHOD = "dualband"
 _ARRAYS = ("wavelength_nm", "basis", "names", "exponents", "excitation_nm", "emission_nm")
 _FAR = 4.0
 """A reflectance or concentration this many times beyond the phantoms' range is not trusted."""
+
+
+class Uncertainty(NamedTuple):
+    """The parts of a concentration's uncertainty, which add in quadrature and cover about 68% of errors on tissue.
+
+    Attributes
+    ----------
+    relative
+        A share of the concentration, for what equation 1 does not correct.
+    per_misfit
+        A multiple of the standard error that the fit's residuals would mean if they were noise. Autofluorescence
+        is smooth, and misleads more.
+    least_uM
+        A constant, for a fit that has no residuals.
+    """
+
+    relative: float
+    per_misfit: float
+    least_uM: float = 0.0
+
+
+UNTRIED = Uncertainty(relative=0.8, per_misfit=2.0)
+"""For a correction that has not been tried on tissue: about what those fitted to PpIX phantoms need."""
 
 
 def attenuation(excitation: ArrayLike, emission: ArrayLike, *, exponents: ArrayLike) -> NDArray[np.float32]:
@@ -57,7 +81,7 @@ class DualBand:
     excitation_nm, emission_nm
         The wavelengths over which reflectance is averaged.
     details
-        For a fitted model: its ``conditions``, ``training_range`` and scores.
+        For a fitted model: its ``conditions``, ``training_range``, ``uncertainty`` and scores.
     """
 
     wavelength_nm: NDArray[np.float64]
@@ -92,6 +116,7 @@ class DualBand:
             raise DataError(f"{model.name}: is a model for {model.method}; use 'predict', or 'train --method dualband'")
         with reading(model.name, "a dual-band model"):
             details = {key: model.details[key] for key in ("conditions", "training_range")}
+            details["uncertainty"] = Uncertainty(**model.details.get("uncertainty", UNTRIED._asdict()))._asdict()
             return cls(**{key: model.arrays[key] for key in _ARRAYS}, details=details, name=model.name)
 
     @classmethod
@@ -125,6 +150,53 @@ class DualBand:
             name=basis.name,
         )
 
+    @property
+    def has_misfit(self) -> bool:
+        """Whether there are more bands than basis spectra, so that the fit leaves residuals."""
+        return len(self.wavelength_nm) > len(self.basis)
+
+    @property
+    def limit_uM(self) -> float:
+        """The highest concentration that is trusted."""
+        known = self.details.get("training_range")
+        return _FAR * float(known["concentration_uM"][1]) if known else np.inf
+
+    @cached_property
+    def _projections(self) -> tuple[NDArray[np.float32], NDArray[np.float32], float]:
+        """An orthonormal basis, ``(band, component)``, what turns its amounts into the basis's, and the first's gain."""
+        orthonormal, triangle = np.linalg.qr(self.basis.T)
+        to_amounts = np.linalg.inv(triangle).T
+        return orthonormal.astype(np.float32), to_amounts.astype(np.float32), float(np.linalg.norm(to_amounts[:, 0]))
+
+    def _solve(self, glow: Block, divisor: Block) -> tuple[Block, Block]:
+        """Return the amounts of equation 2, and the first one's standard error if the residuals were noise."""
+        orthonormal, to_amounts, gain = self._projections
+        along = glow @ orthonormal
+        squares = np.einsum("...b,...b", glow, glow) - np.einsum("...c,...c", along, along)
+        freedom = len(self.wavelength_nm) - len(self.basis)
+        misfit = np.sqrt(squares.clip(0) / freedom) if freedom else np.zeros_like(squares)
+        return along @ to_amounts / divisor, gain * misfit / divisor[..., 0]
+
+    def _divisor(self, blue: Block, red: Block, *, extrapolate: bool) -> Block:
+        """Return `attenuation` from the reflectance in each band's wavelengths, with a last axis of length 1."""
+        ranges = {} if extrapolate else self.details.get("training_range", {})
+        means = [part.mean(-1, keepdims=True) for part in (blue, red)]
+        for mean, key in zip(means, ("excitation_reflectance", "emission_reflectance"), strict=True):
+            if key in ranges:
+                mean[(mean < ranges[key][0] / _FAR) | (mean > ranges[key][1] * _FAR)] = np.nan
+        return attenuation(*means, exponents=self.exponents)
+
+    def on_spectra(
+        self, wavelength_nm: NDArray[np.float64], glow: NDArray[Any], bounce: NDArray[Any], *, extrapolate: bool = False
+    ) -> tuple[Block, Block]:
+        """Return concentration and misfit in µM, for ``(sample, band)`` spectra on the wavelengths of its study."""
+        blue, red, fitted = (
+            np.isin(wavelength_nm, nm) for nm in (self.excitation_nm, self.emission_nm, self.wavelength_nm)
+        )
+        divisor = self._divisor(bounce[:, blue], bounce[:, red], extrapolate=extrapolate)
+        amounts, misfit = self._solve(glow[:, fitted], divisor)
+        return amounts[:, 0], misfit
+
     def _inputs(self, fluorescence: Cube, reflectance: Cube, extrapolate: bool) -> tuple[Cube, Cube]:
         """Return the fluorescence on the basis's scale, and the one-band cube of `attenuation`."""
         reflectance = conditions.as_reflectance(reflectance, fluorescence)
@@ -139,15 +211,10 @@ class DualBand:
             reflectance = conditions.at_bands(
                 reflectance, np.array(self.details["training_range"]["wavelength_nm"]), self.name
             )
-        bands = [find_bands(reflectance, band, self.name) for band in (self.excitation_nm, self.emission_nm)]
-        ranges = {} if extrapolate else self.details.get("training_range", {})
+        blue, red = (find_bands(reflectance, band, self.name) for band in (self.excitation_nm, self.emission_nm))
 
         def divisor(block: Block) -> Block:
-            means = [block[..., index].mean(2, keepdims=True) for index in bands]
-            for mean, key in zip(means, ("excitation_reflectance", "emission_reflectance"), strict=True):
-                if key in ranges:
-                    mean[(mean < ranges[key][0] / _FAR) | (mean > ranges[key][1] * _FAR)] = np.nan
-            return attenuation(*means, exponents=self.exponents)
+            return self._divisor(block[..., blue], block[..., red], extrapolate=extrapolate)
 
         return fluorescence.values(), reflectance.derive(divisor, meta=reflectance.meta.for_result(), bands=1)
 
@@ -157,22 +224,23 @@ class DualBand:
         return glow.derive(np.divide, divisor).with_meta(quantity="corrected fluorescence")
 
     def concentration(self, fluorescence: Cube, reflectance: Cube, *, extrapolate: bool = False) -> Cube:
-        """Return ``concentration_uM`` and the amounts of any other components.
+        """Return ``concentration_uM``, the amounts of any other components, and ``uncertainty_uM``.
 
         Unless `extrapolate`, a fitted model gives NaN far outside its phantoms' range.
         """
         glow, divisor = self._inputs(fluorescence, reflectance, extrapolate)
         glow = conditions.at_bands(glow, self.wavelength_nm, self.name)
-        known = not extrapolate and "training_range" in self.details
-        limit = _FAR * self.details["training_range"]["concentration_uM"][1] if known else np.inf
+        limit_uM = np.inf if extrapolate else self.limit_uM
+        parts = Uncertainty(**self.details.get("uncertainty", UNTRIED._asdict()))
 
         def solve(block: Block, by: Block) -> Block:
             with np.errstate(over="ignore", invalid="ignore"):
-                amounts = unmix(block, self.basis) / by
-            amounts[np.abs(amounts[..., 0]) > limit] = np.nan
-            return amounts
+                amounts, misfit = self._solve(block, by)
+                variance = (parts.relative * amounts[..., 0]) ** 2 + (parts.per_misfit * misfit) ** 2
+                bands = np.dstack([amounts, np.sqrt(variance + parts.least_uM**2)])
+            bands[np.abs(amounts[..., 0]) > limit_uM] = np.nan
+            return bands
 
-        meta = glow.meta.for_result(
-            quantity="concentration", units="uM", band_name=["concentration_uM", *self.names[1:]]
-        )
-        return glow.derive(solve, divisor, meta=meta, bands=len(self.names))
+        names = ["concentration_uM", *self.names[1:], "uncertainty_uM"]
+        meta = glow.meta.for_result(quantity="concentration", units="uM", band_name=names)
+        return glow.derive(solve, divisor, meta=meta, bands=len(names))

@@ -11,6 +11,7 @@ from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.match import bands_within, curve_at
 from hsqtool.cube.meta import Meta
 from hsqtool.quantify.dualband import DualBand, attenuation, unmix
+from hsqtool.quantify.dualband_uncertainty import tried_on_tissue
 from hsqtool.quantify.scoring import across_folds, brief, score
 from hsqtool.quantify.splits import LeaveOut, groups
 from hsqtool.quantify.study import Study
@@ -25,8 +26,8 @@ class DualBandOptions:
     Attributes
     ----------
     excitation_nm
-        The reflectance band that stands in for the excitation, which the filter does not reach. By
-        default the first 20 nm that were measured.
+        The reflectance band that stands in for the excitation, which the filter may not reach. By default
+        within 10 nm of the study's excitation, if that is known and was measured, and else the first 20 nm.
     emission_nm
         By default within 10 nm of the peak.
     dilutions
@@ -44,6 +45,22 @@ class DualBandOptions:
 
 def _axis(study: Study) -> Cube:
     return Cube.from_array(study.fluorescence, Meta(wavelength_nm=study.wavelength_nm), name=study.name)
+
+
+def _excitation_band(study: Study) -> tuple[float, float]:
+    nm, excitation_nm = study.wavelength_nm, study.setup.excitation_nm
+    if excitation_nm is None or excitation_nm < nm[0] + 10:
+        return nm[0], nm[0] + 20
+    nearest = nm[np.abs(nm - excitation_nm).argmin()]
+    return nearest - 10, nearest + 10
+
+
+def _undetermined(study: Study, blue_nm: NDArray[np.float64], red_nm: NDArray[np.float64]) -> DataError:
+    return DataError(
+        f"{study.name}: its reflectances at {blue_nm[0]:g}-{blue_nm[-1]:g} and {red_nm[0]:g}-{red_nm[-1]:g} nm do not"
+        " determine the two exponents. Put --excitation-band-nm where the light excites; if it is there, the phantoms"
+        " need absorbers that tell these bands apart, or use the network"
+    )
 
 
 def _line(study: Study) -> NDArray[Any]:
@@ -83,7 +100,7 @@ def fit_dualband(study: Study, options: DualBandOptions | None = None) -> DualBa
     peak, fitted = nm[study.peak_band()], bands_within(axis, options.fit_nm, "the fit")
     fitted = fitted[fitted >= study.unlit]
     study.check_media()
-    blue = bands_within(axis, options.excitation_nm or (nm[0], nm[0] + 20), "the excitation band")
+    blue = bands_within(axis, options.excitation_nm or _excitation_band(study), "the excitation band")
     red = bands_within(axis, options.emission_nm or (peak - 10, peak + 10), "the emission band")
     reflectances, glow = (
         np.array([study.reflectance[:, band].mean(1) for band in (blue, red)]),
@@ -124,7 +141,7 @@ def fit_dualband(study: Study, options: DualBandOptions | None = None) -> DualBa
             )
         level, *exponents = np.linalg.lstsq(terms, np.log(amounts / truth[dosed]))[0]
         if np.linalg.matrix_rank(terms, 1e-3) < 3 or np.abs(exponents).max() > _LARGEST_EXPONENT:
-            raise DataError(f"{study.name}: its reflectances do not determine the exponents; add other media")
+            raise _undetermined(study, nm[blue], nm[red])
         divisor = attenuation(*reflectances, exponents=exponents).astype(float)
     basis[0] *= np.exp(level)
     training_range = {
@@ -140,11 +157,7 @@ def fit_dualband(study: Study, options: DualBandOptions | None = None) -> DualBa
 def score_dualband(model: DualBand, study: Study) -> dict[str, Any]:
     """Score a correction on a study's pixels."""
     glow, bounce, _ = study.pixels
-    blue, red, fitted = (
-        np.isin(study.wavelength_nm, nm) for nm in (model.excitation_nm, model.emission_nm, model.wavelength_nm)
-    )
-    divisor = attenuation(bounce[:, blue].mean(1), bounce[:, red].mean(1), exponents=model.exponents)
-    return score(study, unmix(glow[:, fitted], model.basis)[:, 0] / divisor)
+    return score(study, model.on_spectra(study.wavelength_nm, glow, bounce, extrapolate=True)[0])
 
 
 def score_fold(study: Study, test: list[int], options: DualBandOptions | None) -> dict[str, Any]:
@@ -158,14 +171,16 @@ def score_fold(study: Study, test: list[int], options: DualBandOptions | None) -
 
 
 def train_dualband(
-    study: Study, options: DualBandOptions | None = None, *, leave_out: LeaveOut = "phantom"
+    study: Study, options: DualBandOptions | None = None, *, leave_out: LeaveOut = "phantom", seed: int = 0
 ) -> tuple[DualBand, dict[str, Any]]:
-    """Fit to every phantom. Return the model, and a report with its cross-validation."""
+    """Fit to every phantom, and try it on tissue. Return the model, and a report with its cross-validation."""
     model = fit_dualband(study, options)
+    uncertainty = tried_on_tissue(model, study, seed=seed)._asdict()
     folds = {name: {"dualband": score_fold(study, test, options)} for name, test in groups(study, leave_out).items()}
     report = {
         "training": score_dualband(model, study),
         "cross_validation": across_folds(leave_out, folds, ["dualband"]),
+        "uncertainty": uncertainty,
     }
     scores = {
         "training": brief(report["training"]),
@@ -174,4 +189,4 @@ def train_dualband(
     if options and options.dilutions:
         emission_nm = model.emission_nm[0] - 1e-3, model.emission_nm[-1] + 1e-3
         report["dilutions"] = scores["dilutions"] = dilution_report(options.dilutions, emission_nm)
-    return replace(model, details={**model.details, "scores": scores}), report
+    return replace(model, details={**model.details, "uncertainty": uncertainty, "scores": scores}), report

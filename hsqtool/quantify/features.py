@@ -4,6 +4,7 @@ Arrays here are ``(band, pixel)`` or ``(feature, pixel)``, so that every step ru
 `Features.encode` and `decode` take NumPy arrays or torch tensors, and leave their results where those are.
 """
 
+import math
 import sys
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 SUMMARIES = 11
 """Features after the two spectra: 3 of level and noise, and the 8 main ways in which phantoms' reflectance varies."""
+OUTPUTS = 6
 _FINE = SUMMARIES - 3
+_FIRST_UNCERTAINTY = math.exp(-3)
 _DARKEST = 0.003
 
 
@@ -105,15 +108,37 @@ def empty_rows(count: int, like: Floats) -> Floats:
     return xp.empty((count, like.shape[1]), dtype=xp.float32, device=like.device)
 
 
-def decode(output: Any, signal: Any, level: Any) -> tuple[Any, Any]:
-    """Return concentration and uncertainty, in units of the typical concentration, from a network's three outputs.
+class Decoded(NamedTuple):
+    """A network's answers, in units of the typical concentration. Uncertainties cover 68% of errors.
 
-    The network gives the tissue's attenuation and a correction to the signal, so the result follows
-    the signal down to zero.
+    Those ``per_musp`` are for a known reduced scattering, and are to be multiplied by it in 1/mm. The noise is the
+    part of the uncertainty that differs from one pixel to the next. `musp_per_mm` is what the first two assume.
     """
-    xp = library_of(output)
-    concentration = xp.exp(output[0].clip(-8, 8)) * (signal + 0.1 * level * output[1])
-    return concentration, xp.exp(output[2].clip(-12, 8) - 3)
+
+    concentration: Any
+    uncertainty: Any
+    per_musp: Any
+    uncertainty_per_musp: Any
+    noise_per_musp: Any
+    musp_per_mm: Any
+
+
+def decode(output: Any, signal: Any, level: Any) -> Decoded:
+    """Read a network's `OUTPUTS`, ``(output, pixel)``.
+
+    They are the logarithm of the tissue's attenuation, a correction to the signal, and the logarithms of the other
+    answers. So a concentration follows the signal down to zero.
+    """
+    attenuation, _, uncertainty, per_musp, uncertainty_per_musp, noise = library_of(output).exp(output.clip(-12, 8))
+    corrected = signal + 0.1 * level * output[1]
+    return Decoded(
+        concentration=attenuation * corrected,
+        uncertainty=_FIRST_UNCERTAINTY * uncertainty,
+        per_musp=per_musp * corrected,
+        uncertainty_per_musp=_FIRST_UNCERTAINTY * uncertainty_per_musp,
+        noise_per_musp=_FIRST_UNCERTAINTY * noise,
+        musp_per_mm=attenuation / per_musp,
+    )
 
 
 def mean_square(rows: Floats) -> Floats:

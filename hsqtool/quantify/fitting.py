@@ -1,6 +1,7 @@
 """The optimisation loop of one network, an epoch at a time, with a state that can be stored."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,25 +10,32 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hsqtool.quantify.features import decode
+from hsqtool.quantify.features import Decoded, decode
+from hsqtool.quantify.weights import Arrays
 
 COVERAGE = 0.68
+_COVERAGE_WEIGHT = 0.15
+_NEAR_ZERO = 0.1
+"""In units of the typical concentration."""
 _DEVICE_VALUES_AT_ONCE = 5 << 20
-Arrays = dict[str, NDArray[Any]]
 
 
 class Batch(NamedTuple):
-    """Encoded samples. `truth` is in units of the typical concentration; `weight` is each one's share of the loss."""
+    """Encoded samples, twins side by side. `truth` is in units of the typical concentration.
+
+    `weight` is each one's share of the loss.
+    """
 
     inputs: Tensor
     signal: Tensor
     level: Tensor
     truth: Tensor
+    musp_per_mm: Tensor
     weight: Tensor
 
-    def take(self, index: Tensor | slice) -> "Batch":
+    def take(self, index: Tensor) -> "Batch":
         """Return some of the samples."""
-        return Batch(*(part[index] for part in self))
+        return Batch(*(part.index_select(0, index) for part in self))
 
 
 def weights_of(network: nn.Module) -> Arrays:
@@ -47,16 +55,31 @@ def outputs(network: nn.Module, inputs: Tensor) -> Tensor:
         return torch.cat([network.eval()(part) for part in inputs.split(at_once)]).T
 
 
-def estimate(network: nn.Module, samples: Batch) -> Tensor:
-    """Return the concentration that a network gives for each sample."""
-    return decode(outputs(network, samples.inputs), samples.signal, samples.level)[0]
+def _miss(concentration: Tensor, samples: Batch) -> Tensor:
+    """Return weighted errors: of the logarithm, so that a wide prior gives no bias, but plain ones near zero."""
+    return samples.weight * (torch.asinh(concentration / _NEAR_ZERO) - torch.asinh(samples.truth / _NEAR_ZERO)).abs()
+
+
+def _coverage_loss(error: Tensor, uncertainty: Tensor) -> Tensor:
+    """Return the loss that is least when `COVERAGE` of the errors are within the uncertainty."""
+    excess = ((error.detach().abs() + 1e-4) / uncertainty).log()
+    return torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).mean()
+
+
+def _loss(found: Decoded, samples: Batch, twins: int) -> Tensor:
+    """Return the loss of a batch whose last `twins` samples are the twins of its first."""
+    estimates = torch.stack([found.concentration, found.per_musp * samples.musp_per_mm])
+    uncertainties = torch.stack([found.uncertainty, found.uncertainty_per_musp * samples.musp_per_mm])
+    noise = (found.per_musp[:twins] - found.per_musp[-twins:]) / math.sqrt(2)
+    coverage = _coverage_loss(estimates - samples.truth, uncertainties)
+    coverage = coverage + 0.25 * _coverage_loss(noise, found.noise_per_musp[:twins])
+    return _miss(estimates, samples).mean() + _COVERAGE_WEIGHT * coverage
 
 
 class Fit:
     """Adam with ReduceLROnPlateau, keeping the weights that did best on the validation samples.
 
-    The rate also falls linearly to zero over the run, so that a short run ends converged. With a
-    `teacher`, its concentrations are most of the target at first, and the true ones by the end.
+    The rate also falls linearly to zero over the run, so that a short run ends converged.
     """
 
     def __init__(
@@ -75,37 +98,30 @@ class Fit:
         """Whether every epoch has run."""
         return len(self.errors) == self.epochs
 
-    def epoch(self, training: Batch, validation: Batch, teacher: Tensor | None = None) -> None:
+    def epoch(self, training: Batch, validation: Batch) -> None:
         """Run the next epoch. Its batches depend only on the seed and its number."""
         group, first = self.optimiser.param_groups[0], len(self.errors) * self.steps
         rate, rng = group["lr"], np.random.default_rng([*self.seed, len(self.errors)])
         self.network.train()
-        draws = torch.from_numpy(rng.integers(len(training.truth), size=(self.steps, self.batch_size)))
-        for step, index in enumerate(draws.to(training.truth.device), first):  # no step waits for the device
-            left = 1 - step / (self.epochs * self.steps)
-            group["lr"] = rate * min(1, (step + 1) / 100) * left
+        twins = max(1, self.batch_size // 16)
+        draws = rng.integers(len(training.truth), size=(self.steps, self.batch_size))
+        draws[:, -twins:] = draws[:, :twins] ^ 1
+        on_device = torch.from_numpy(draws).to(training.truth.device)  # so that no step waits for it
+        for step, index in enumerate(on_device, first):
+            group["lr"] = rate * min(1, (step + 1) / 100) * (1 - step / (self.epochs * self.steps))
             batch = training.take(index)
-            concentration, uncertainty = decode(self.network(batch.inputs).T, batch.signal, batch.level)
-            error = miss = (concentration - batch.truth).abs()
-            if teacher is not None:
-                miss = torch.lerp(error, (concentration - teacher[index]).abs(), 0.1 + 0.6 * left)
-            excess = ((error.detach() + 1e-4) / uncertainty).log()
-            quantile_loss = torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess)
+            found = decode(self.network(batch.inputs).T, batch.signal, batch.level)
             self.optimiser.zero_grad()
-            (batch.weight * miss + 0.02 * quantile_loss).mean().backward()
+            _loss(found, batch, twins).backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(self.network.parameters(), 5.0, foreach=True)
             self.optimiser.step()
         group["lr"] = rate
-        score = float((estimate(self.network, validation) - validation.truth).abs().mean())
+        found = decode(outputs(self.network, validation.inputs), validation.signal, validation.level)
+        score = float(_miss(found.concentration, validation).mean())
         if score < min(self.errors, default=np.inf):
             self.best = weights_of(self.network)
         self.errors.append(score)
         self.scheduler.step(score)
-
-    def best_network(self) -> nn.Module:
-        """Return the network with its best weights. No epoch may follow."""
-        load_weights(self.network, self.best)
-        return self.network
 
     def state(self) -> Arrays:
         """Return everything that `resume` needs."""

@@ -1,15 +1,16 @@
-"""HS-QFNet (Hao et al.) and the compact network that it is distilled into.
+"""HS-QFNet (Hao et al.), and a compact network that learns from the same samples.
 
-Both take ``(pixel, feature)`` from `features.Features.encode` and give the three outputs that
-`features.decode` reads.
+Both take ``(pixel, feature)`` from `features.Features.encode` and give the outputs that `features.decode` reads.
+In training, one more input for each kind of tissue tells whether the user stated it; see `weights.for_tissue`.
 """
 
 import torch
 from torch import Tensor, nn
 
-from hsqtool.quantify.features import SUMMARIES
+from hsqtool.quantify.features import OUTPUTS, SUMMARIES
 
 _CHANNELS = 32
+COMPACT_UNITS = (96, 64)
 
 
 def _convolution(before: int, after: int) -> nn.Sequential:
@@ -26,7 +27,7 @@ def _dense(before: int, *hidden: int) -> nn.Sequential:
     for after in hidden:
         layers += [nn.Linear(before, after), nn.ReLU()]
         before = after
-    last = nn.Linear(before, 3)
+    last = nn.Linear(before, OUTPUTS)
     nn.init.zeros_(last.weight)  # training starts from the plain signal
     nn.init.zeros_(last.bias)
     return nn.Sequential(*layers, last)
@@ -61,20 +62,20 @@ class HSQFNet(nn.Module):
     one of the paper's two ablations.
     """
 
-    def __init__(self, bands: int, *, attention: bool = True, reflectance: bool = True) -> None:
+    def __init__(self, bands: int, *, kinds: int = 0, attention: bool = True, reflectance: bool = True) -> None:
         super().__init__()
         self.bands = bands
         self.branches = nn.ModuleList([_branch() for _ in range(1 + reflectance)])
         self.fusion = nn.Identity() if reflectance else nn.Conv1d(_CHANNELS // 2, _CHANNELS, 1)
         self.trunk = nn.Sequential(_Residual(), _Residual(), _Residual(), _Attention() if attention else nn.Identity())
-        self.head = _dense(_CHANNELS * ((bands + 1) // 2) + SUMMARIES, 64, 32)
+        self.head = _dense(_CHANNELS * ((bands + 1) // 2) + SUMMARIES + kinds, 64, 32)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        spectra = inputs[:, None, :-SUMMARIES].split(self.bands, 2)
+        spectra = inputs[:, None, : 2 * self.bands].split(self.bands, 2)
         fused = self.fusion(torch.cat([branch(x) for branch, x in zip(self.branches, spectra, strict=False)], 1))
-        return self.head(torch.cat([self.trunk(fused).flatten(1), inputs[:, -SUMMARIES:]], 1))
+        return self.head(torch.cat([self.trunk(fused).flatten(1), inputs[:, 2 * self.bands :]], 1))
 
 
-def compact_network(bands: int) -> nn.Sequential:
+def compact_network(bands: int, *, kinds: int = 0, units: tuple[int, ...] = COMPACT_UNITS) -> nn.Sequential:
     """Return the dense network that `numerics.network.run_dense` runs without torch."""
-    return _dense(2 * bands + SUMMARIES, 48, 32)
+    return _dense(2 * bands + SUMMARIES + kinds, *units)

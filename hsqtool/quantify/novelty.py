@@ -47,23 +47,25 @@ class Novelty:
     def fit(
         cls, encoded: Encoded, reflectance: Floats, truth_uM: Floats, *, peak: int, range_uM: tuple[float, float]
     ) -> "Novelty":
-        """Fit to training samples. `range_uM` holds the phantoms' least and greatest concentrations above zero."""
+        """Fit to training samples. `range_uM` holds the weakest phantom, and the most that training covers."""
         edges = [np.percentile(measure, 99.9) for measure in (*_distances(encoded), encoded.level)]
         limits = _MARGIN * np.array([edges[0], max(edges[1], 1e-6), 2 * edges[2], range_uM[1]], np.float32)
         clear = (truth_uM >= range_uM[0] / 2) & (encoded.signal > 0)
         factor = np.median(truth_uM[clear] / _crude(encoded.signal, reflectance, peak)[clear])
         return cls(limits, np.array(range_uM[0] / 2, np.float32), np.array(peak), np.array(factor))
 
-    def judge(self, result: Floats, encoded: Encoded, reflectance: Floats, max_novelty: float) -> None:
-        """Put novelty in the last row of `result`, and withdraw the other two where it is too high."""
-        (glow, bounce), xp = _distances(encoded), library_of(result)
+    def measure(self, encoded: Encoded, concentration_uM: Floats, uncertainty_uM: Floats) -> tuple[Floats, Floats]:
+        """Return each pixel's novelty, and that of its fluorescence alone."""
+        (glow, bounce), xp = _distances(encoded), library_of(concentration_uM)
         glow = xp.maximum(glow / self.limits[0], encoded.level / self.limits[2])
-        xp.maximum(xp.maximum(glow, bounce / self.limits[1]), abs(result[0]) / self.limits[3], out=result[2])
+        strength = abs(concentration_uM) / self.limits[3]
         # No sample is negative beyond its noise; a dark that was too bright makes it so.
-        xp.maximum(result[2], -result[0] / (self.blank_uM + _NOISE_MARGIN * result[1]), out=result[2])
-        if len(novel := xp.where(~(result[2] <= max_novelty))[0]):
-            spectra = reflectance[:, novel]
-            crude = self.crude_uM * _crude(encoded.signal[novel], spectra, int(self.peak))
-            lit = (spectra[int(self.peak)] > 0.02) & (xp.amax(spectra, 0) < 1.2)
-            crude[~(lit & (glow[novel] <= 0.75 * max_novelty) & (abs(crude) < self.blank_uM))] = np.nan
-            result[0, novel], result[1, novel] = crude, abs(crude) + self.blank_uM / 4
+        negative = -concentration_uM / (self.blank_uM + _NOISE_MARGIN * uncertainty_uM)
+        return xp.maximum(xp.maximum(glow, bounce / self.limits[1]), xp.maximum(strength, negative)), glow
+
+    def if_blank(self, signal: Floats, reflectance: Floats, familiar_glow: Floats) -> tuple[Floats, Floats]:
+        """Return a concentration and its uncertainty for novel pixels: NaN, unless they plainly hold no dye."""
+        crude = self.crude_uM * _crude(signal, reflectance, int(self.peak))
+        lit = (reflectance[int(self.peak)] > 0.02) & (library_of(signal).amax(reflectance, 0) < 1.2)
+        crude[~(lit & familiar_glow & (abs(crude) < self.blank_uM))] = np.nan
+        return crude, abs(crude) + self.blank_uM / 4

@@ -1,55 +1,74 @@
 """Concentration, uncertainty and novelty from a trained network."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hsqtool.cube.core import Cube
-from hsqtool.cube.errors import DataError, reading
+from hsqtool.cube.errors import DataError, note, reading
 from hsqtool.cube.model import ModelFile
 from hsqtool.cube.parallel import ordered_map
 from hsqtool.numerics.network import layers_in, run_dense
 from hsqtool.quantify import conditions
-from hsqtool.quantify.features import Features, Floats, decode, empty_rows
+from hsqtool.quantify.features import Features, Floats, decode, empty_rows, library_of
 from hsqtool.quantify.novelty import Novelty
+from hsqtool.quantify.scattering import MAP_ERROR, stated
+from hsqtool.quantify.setup import NO_SCATTERING, SAME_EXCITATION_NM, excitation_of
+from hsqtool.quantify.weights import Arrays, compact_units, for_tissue, upgraded
 
 if TYPE_CHECKING:
     from hsqtool.quantify.device import Streams
 
 METHOD = "hsqfnet"
-BANDS = ("concentration_uM", "uncertainty_uM", "novelty")
+BANDS = ("concentration_uM", "uncertainty_uM", "novelty", "shared_uncertainty_uM")
 Network = Literal["auto", "compact", "full"]
-_VALUES_AT_ONCE, _DEVICE_VALUES_AT_ONCE = 1 << 17, 1 << 21
+_VALUES_AT_ONCE, _DEVICE_VALUES_AT_ONCE = 1 << 15, 1 << 21
+_LEAST_SHARED = 0.3
+"""Of the uncertainty. Where noise is nearly all of it, what is left cannot be told by subtraction."""
+_FAMILIAR_GLOW = 0.75
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """One of a model's two networks, ready to run."""
+    """One of a model's two networks, ready to run on one kind of tissue, or on any."""
 
     model: ModelFile
     network: str
+    tissue: str | None
     features: Features
     novelty: Novelty
     run: Callable[[Floats], Floats]
     streams: "Streams | None" = None
 
     @classmethod
-    def from_file(cls, model: ModelFile, network: Network = "auto") -> "Predictor":
-        """Load a network. ``auto`` is the one that training chose; only ``full`` imports torch."""
+    def from_file(cls, model: ModelFile, network: Network = "auto", *, tissue: str | None = None) -> "Predictor":
+        """Load a network. ``auto`` is the one that training chose; only ``full`` imports torch.
+
+        `tissue` is a name in `optics.tissue_kinds.KINDS`. Without it, the sample may be any tissue or a phantom.
+        """
         if model.method != METHOD:
             raise DataError(
                 f"{model.name}: is a model for {model.method}; make one with 'train', or use 'correct-dualband'"
             )
         with reading(model.name, "a network model"):
+            model = upgraded(model)
+        if tissue and not model.details["tissue"]:
+            raise DataError(f"{model.name}: has not learnt kinds of tissue; train it again, without --no-tissue")
+        if tissue and tissue not in model.details["tissue_kinds"]:
+            raise DataError(f"{model.name}: knows {', '.join(model.details['tissue_kinds'])}, but no tissue {tissue}")
+        with reading(model.name, "a network model"):
             chosen = model.details["network"] if network == "auto" else network
             if chosen == "full":
-                run = partial(_run_on_host, _torch_network(model, chosen, "cpu"))
+                run = partial(_run_on_host, _torch_network(model, chosen, tissue, "cpu"))
             else:
-                run = partial(run_dense, layers_in(model.group("compact")))
-            predictor = cls(model, chosen, Features(**model.group("features")), Novelty(**model.group("novelty")), run)
+                run = partial(run_dense, layers_in(_weights(model, chosen, tissue)))
+            features, novelty = Features(**model.group("features")), Novelty(**model.group("novelty"))
+            predictor = cls(model, chosen, tissue, features, novelty, run)
             predictor.pixels(*np.ones((2, 1, len(model.arrays["wavelength_nm"])), np.float32))  # finds missing parts
         return predictor
 
@@ -61,56 +80,130 @@ class Predictor:
 
         use_exact_arithmetic()
         parts: dict[str, Any] = {name: moved(getattr(self, name), device) for name in ("features", "novelty")}
-        return replace(self, **parts, run=_torch_network(self.model, self.network, device), streams=Streams(device))
+        run = _torch_network(self.model, self.network, self.tissue, device)
+        return replace(self, **parts, run=run, streams=Streams(device))
 
-    def _bands(self, glow: Floats, bounce: Floats, *, max_novelty: float) -> Floats:
-        """Return the `BANDS` of ``(band, pixel)`` arrays or tensors."""
-        encoded, out = self.features.encode(glow, bounce), empty_rows(len(BANDS), glow)
-        concentration, uncertainty = decode(self.run(encoded.inputs), encoded.signal, encoded.level)
-        unit = float(self.model.arrays["unit_uM"])
-        out[0] = concentration * unit
-        out[1] = uncertainty * (unit * float(self.model.arrays[f"uncertainty_scale/{self.network}"]))
-        self.novelty.judge(out, encoded, bounce, max_novelty)
+    def _bands(
+        self, glow: Floats, bounce: Floats, musp: Floats | None = None, *, musp_error: float, max_novelty: float
+    ) -> Floats:
+        """Return the `BANDS` of ``(band, pixel)`` arrays or tensors. `musp` is ``(1, pixel)``."""
+        encoded, xp = self.features.encode(glow, bounce), library_of(glow)
+        found = decode(self.run(encoded.inputs), encoded.signal, encoded.level)
+        unit_uM = float(self.model.arrays["unit_uM"])
+        relative = float(self.model.arrays[f"relative_uncertainty/{self.network}"])
+        concentration, uncertainty = found.concentration * unit_uM, found.uncertainty * unit_uM
+        novelty, glow_novelty = self.novelty.measure(encoded, concentration, uncertainty)
+        if musp is None:
+            noise = found.noise_per_musp * found.musp_per_mm * unit_uM
+        else:
+            scale = musp[0] * unit_uM
+            concentration, uncertainty = found.per_musp * scale, found.uncertainty_per_musp * scale
+            noise = found.noise_per_musp * scale
+            relative = math.hypot(relative, musp_error)
+        variance = uncertainty**2 + (relative * concentration) ** 2
+
+        out = empty_rows(len(BANDS), glow)
+        out[0], out[1], out[2] = concentration, xp.sqrt(variance), novelty
+        out[3] = xp.sqrt(xp.maximum(variance - noise**2, _LEAST_SHARED**2 * variance))
+        if len(novel := xp.where(~(novelty <= max_novelty))[0]):
+            familiar = glow_novelty[novel] <= _FAMILIAR_GLOW * max_novelty
+            out[0, novel], out[1, novel] = self.novelty.if_blank(encoded.signal[novel], bounce[:, novel], familiar)
+            out[3, novel] = out[1, novel]
         return out
 
-    def pixels(self, fluorescence: Floats, reflectance: Floats, *, max_novelty: float = 1.0) -> Floats:
-        """Return the three `BANDS` for ``(..., band)`` spectra that are on the model's scale and wavelengths.
+    def pixels(
+        self,
+        fluorescence: Floats,
+        reflectance: Floats,
+        musp_per_mm: ArrayLike | None = None,
+        *,
+        musp_error: float = MAP_ERROR,
+        max_novelty: float = 1.0,
+    ) -> Floats:
+        """Return the `BANDS` for ``(..., band)`` spectra that are on the model's scale and wavelengths.
 
-        Concentration and uncertainty are NaN where novelty is above `max_novelty`, except in pixels
-        that are unfamiliar only in reflectance and show no photosensitizer.
+        Concentration and uncertainties are NaN where novelty is above `max_novelty`, except in pixels that are
+        unfamiliar only in reflectance and show no photosensitizer.
+
+        Parameters
+        ----------
+        musp_per_mm : array_like, shape (..., 1) or (), optional
+            Reduced scattering at 500 nm, and `musp_error` its relative standard deviation. NaN gives NaN.
         """
-        bands = fluorescence.shape[-1]
-        glow, bounce = (np.moveaxis(array, -1, 0).reshape(bands, -1) for array in (fluorescence, reflectance))
-        out, work = np.empty((3, glow.shape[1]), np.float32), partial(self._bands, max_novelty=max_novelty)
-        step = max(256, (_DEVICE_VALUES_AT_ONCE if self.streams else _VALUES_AT_ONCE) // bands)
-        parts = [slice(start, start + step) for start in range(0, glow.shape[1], step)]
+        shape = fluorescence.shape[:-1]
+        arrays = [fluorescence, reflectance]
+        if musp_per_mm is not None:
+            self._check_knows_scattering()
+            arrays.append(np.broadcast_to(np.asarray(musp_per_mm, np.float32), (*shape, 1)))
+        rows = [np.moveaxis(array, -1, 0).reshape(array.shape[-1], -1) for array in arrays]
+        out = np.empty((len(BANDS), math.prod(shape)), np.float32)
+        work = partial(self._bands, musp_error=musp_error, max_novelty=max_novelty)
+        step = max(256, (_DEVICE_VALUES_AT_ONCE if self.streams else _VALUES_AT_ONCE) // len(rows[0]))
+        parts = [slice(start, start + step) for start in range(0, out.shape[1], step)]
 
         def fill(part: slice) -> None:
-            spectra = glow[:, part], bounce[:, part]
-            out[:, part] = self.streams(work, *spectra) if self.streams else work(*spectra)
+            inputs = [array[:, part] for array in rows]
+            out[:, part] = self.streams(work, *inputs) if self.streams else work(*inputs)
 
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             list(ordered_map(fill, parts, threads=self.streams.count if self.streams and len(parts) > 1 else 1))
-        return out.T.reshape(*fluorescence.shape[:-1], 3)
+        return out.T.reshape(*shape, len(BANDS))
 
-    def predict(self, fluorescence: Cube, reflectance: Cube | None, *, max_novelty: float = 1.0) -> Cube:
-        """Return the cube of `BANDS`, after checking that the scans belong with each other and the model."""
+    def predict(
+        self,
+        fluorescence: Cube,
+        reflectance: Cube | None,
+        *,
+        musp_per_mm: float | Cube | None = None,
+        musp_error: float | None = None,
+        max_novelty: float = 1.0,
+    ) -> Cube:
+        """Return the cube of `BANDS`, after checking that the scans belong with each other and the model.
+
+        `musp_per_mm` and `musp_error` are as in `scattering.stated`.
+        """
+        model, (glow, bounce) = self.model, self._scans(fluorescence, reflectance)
+        if model.details.get("from_1_0_0"):
+            note(
+                f"{model.name}: is from hsqtool 1.0.0 and has not learnt tissue, where it reads about half the true"
+                " concentration; its uncertainty is widened for that. Train it again"
+            )
+        elif not model.details["tissue"]:
+            note(f"{model.name}: was trained with --no-tissue, so its result and uncertainty hold for phantoms only")
+        pixels = partial(_Checked(self) if self.streams else self.pixels, max_novelty=max_novelty)
+        others, extra = [bounce], {"network": self.network, "tissue": self.tissue or "any"}
+        if musp_per_mm is not None:
+            self._check_knows_scattering()
+            musp, error = stated(musp_per_mm, fluorescence, error=musp_error)
+            pixels = partial(pixels, musp_error=error)
+            if isinstance(musp, Cube):
+                others.append(musp)
+            else:
+                pixels = partial(pixels, musp_per_mm=musp)
+        meta = glow.meta.for_result(quantity="concentration", units="uM", band_name=BANDS, extra=extra)
+        return glow.derive(pixels, *others, meta=meta, bands=len(BANDS))
+
+    def _scans(self, fluorescence: Cube, reflectance: Cube | None) -> tuple[Cube, Cube]:
+        """Return both scans on the model's scale and in its bands."""
         model, wavelength_nm = self.model, self.model.arrays["wavelength_nm"]
+        own_nm, trained_nm = excitation_of(fluorescence), model.details["excitation_nm"]
+        if own_nm and trained_nm and abs(own_nm - trained_nm) > SAME_EXCITATION_NM:
+            raise DataError(
+                f"{fluorescence.name}: was excited at {own_nm:g} nm, but the phantoms of {model.name} at"
+                f" {trained_nm:g} nm; train on phantoms under the same light"
+            )
         glow = conditions.on_scale_of(fluorescence, model.details["conditions"], model.name)
         glow = conditions.at_bands(glow, wavelength_nm, model.name, unlit=model.details["unlit_bands"])
         if not model.details["architecture"]["reflectance"]:
-            bounce = glow.derive(np.ones_like)
-        elif reflectance is None:
+            return glow, glow.derive(np.ones_like)
+        if reflectance is None:
             raise DataError(f"{model.name}: needs the reflectance scan; give it with --reflectance")
-        else:
-            bounce = conditions.at_bands(
-                conditions.as_reflectance(reflectance, fluorescence), wavelength_nm, model.name
-            )
-        meta = glow.meta.for_result(
-            quantity="concentration", units="uM", band_name=BANDS, extra={"network": self.network}
-        )
-        pixels = _Checked(self) if self.streams else self.pixels
-        return glow.derive(partial(pixels, max_novelty=max_novelty), bounce, meta=meta, bands=3)
+        bounce = conditions.as_reflectance(reflectance, fluorescence)
+        return glow, conditions.at_bands(bounce, wavelength_nm, model.name)
+
+    def _check_knows_scattering(self) -> None:
+        if not self.model.details["knows_scattering"]:
+            raise DataError(f"{self.model.name}: cannot take --musp-per-mm, because {NO_SCATTERING}")
 
 
 class _Checked:
@@ -118,14 +211,14 @@ class _Checked:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.agreed = predictor, False
-        self.host = Predictor.from_file(predictor.model, cast(Network, predictor.network))
+        self.host = Predictor.from_file(predictor.model, cast(Network, predictor.network), tissue=predictor.tissue)
 
-    def __call__(self, glow: Floats, bounce: Floats, *, max_novelty: float) -> Floats:
-        result = self.predictor.pixels(glow, bounce, max_novelty=max_novelty)
+    def __call__(self, *blocks: Floats, **options: float) -> Floats:
+        result = self.predictor.pixels(*blocks, **options)
         if not self.agreed:
             few = np.unravel_index(np.linspace(0, result[..., 0].size - 1, 256, dtype=np.intp), result.shape[:-1])
-            expected = self.host.pixels(glow[few], bounce[few], max_novelty=max_novelty)
-            familiar = expected[:, 2] < 0.9 * min(1, max_novelty)
+            expected = self.host.pixels(*(block[few] for block in blocks), **options)
+            familiar = (expected[:, 2] < 0.9 * min(1, options["max_novelty"])) & np.isfinite(expected[:, 0])
             tolerance = 0.01 * float(self.host.model.arrays["unit_uM"])
             if not np.allclose(result[few][familiar, 0], expected[familiar, 0], rtol=0.01, atol=tolerance):
                 raise DataError("the GPU's concentrations differ from the CPU's; use --device cpu")
@@ -133,16 +226,24 @@ class _Checked:
         return result
 
 
-def _torch_network(model: ModelFile, name: str, device: str) -> Callable[[Any], Any]:
+def _weights(model: ModelFile, network: str, tissue: str | None) -> Arrays:
+    return for_tissue(model.group(network), network, model.details["tissue_kinds"], tissue)
+
+
+def _torch_network(model: ModelFile, name: str, tissue: str | None, device: str) -> Callable[[Any], Any]:
     import torch
 
     from hsqtool.quantify.fitting import load_weights, outputs
     from hsqtool.quantify.networks import HSQFNet, compact_network
 
     torch.set_num_threads(1)  # blocks run on threads already
-    bands = len(model.arrays["wavelength_nm"])
-    network = HSQFNet(bands, **model.details["architecture"]) if name == "full" else compact_network(bands)
-    load_weights(network, model.group(name))
+    bands, weights = len(model.arrays["wavelength_nm"]), _weights(model, name, tissue)
+    network: torch.nn.Module
+    if name == "full":
+        network = HSQFNet(bands, **model.details["architecture"])
+    else:
+        network = compact_network(bands, units=compact_units(weights))
+    load_weights(network, weights)
     network.to(device)
     return lambda inputs: outputs(network, torch.as_tensor(inputs).T)
 

@@ -1,38 +1,55 @@
-"""Training samples: real pixels and virtual phantoms, with noise and with what tissue adds."""
+"""Training samples: measured pixels, virtual phantoms and virtual tissues, disturbed and with the camera's noise."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, note
+from hsqtool.optics.tissue import draw_kinds
+from hsqtool.optics.tissue_kinds import KINDS
+from hsqtool.quantify.disturbances import DRIFT, Disturbances
+from hsqtool.quantify.excitation import usual_sources
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
-from hsqtool.quantify.virtual import PHOTOPRODUCT_NM, VirtualPhantoms, slow_waves
+from hsqtool.quantify.surrogate_fit import TYPICAL_MUSP_PER_MM
+from hsqtool.quantify.virtual import Spectra, VirtualPhantoms, signal_floor
+from hsqtool.quantify.virtual_tissue import check_covered, draw_tissues
 
-_REAL_SHARE, _TISSUE_SHARE, _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.02, 0.25, 0.1, 0.25
+_MEASURED_SHARE, _TISSUE_SHARE = 0.02, 0.65
+_STRAY_SHARE, _OTHER_NOISE_SHARE = 0.08, 0.3
+_NAMED_SHARE = 0.35
+"""Of the tissues, those whose kind a network is told."""
 _LEAST_NOISE = 5e-4
-_MOST_ESTIMATED = 100  # estimating recipes takes time as the square of their number
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Labelled spectra, ``(sample, band)``.
+    """Labelled spectra, as in `Spectra`. Samples 0 and 1, 2 and 3 and so on are twins, which differ only in noise.
 
-    `signal` is the photosensitizer's own fluorescence in its peak band. `like_phantom` marks
-    samples whose reflectance is that of a phantom, with the phantoms' noise.
+    Attributes
+    ----------
+    like_phantom
+        Marks samples whose reflectance is that of a phantom, with the phantoms' noise.
+    named
+        ``(sample, kind)``, true for the kind in `KINDS` that the user is taken to have stated.
     """
 
     fluorescence: Array
     reflectance: Array
     concentration_uM: Array
     signal: Array
+    musp_per_mm: Array
     like_phantom: NDArray[np.bool_]
+    named: NDArray[np.bool_]
 
     def by_band(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Return fluorescence and reflectance as ``(band, sample)``."""
         return self.fluorescence.T.astype(np.float32), self.reflectance.T.astype(np.float32)
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Samples":
+        """Return some of the samples."""
+        return Samples(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     @classmethod
     def join(cls, parts: "list[Samples]") -> "Samples":
@@ -42,142 +59,146 @@ class Samples:
 
 @dataclass(frozen=True)
 class Augmentation:
-    """What training adds to the measured pixels. Noise is always added."""
+    """What training adds to the measured pixels. Noise is always added. See `Disturbances` for the drift."""
 
     virtual_phantoms: bool = True
     tissue: bool = True
-    reflectance_drift: float = 0.0
+    reflectance_drift: float = DRIFT
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """Variances: `read` in each band, and `shot` and `bounce_shot` for each unit of fluorescence and reflectance."""
+
+    read: Array
+    shot: float
+    bounce_shot: Array
+
+    @classmethod
+    def fit(cls, study: Study) -> "_Noise":
+        """Estimate them from the scatter of each phantom's pixels."""
+        glow, typical = study.fluorescence, study.typical_signal
+        glow_variance = np.array([_variance(phantom.fluorescence) for phantom in study.phantoms])
+        bounce_variance = np.array([_variance(phantom.reflectance) for phantom in study.phantoms])
+        bright = glow > 0.2 * typical
+        shot = max(float(np.median(glow_variance[bright] / glow[bright])), _LEAST_NOISE**2 * typical)
+        read = np.median(glow_variance - shot * glow, axis=0).clip((0.01 * signal_floor(study)) ** 2)
+        return cls(read, shot, np.median(bounce_variance / study.reflectance, axis=0).clip(_LEAST_NOISE**2))
+
+
+def _variance(pixels: NDArray[np.float32]) -> Array:
+    """Return each band's variance; for too few pixels, that of 0.5% noise."""
+    if len(pixels) < 4:
+        return np.square(0.005 * pixels.mean(0, np.float64))
+    return pixels.var(0, np.float64, ddof=1)
 
 
 class Sampler:
     """Draws training samples from a study."""
 
     def __init__(self, study: Study, adding: Augmentation) -> None:
-        self.study, self.adding, self.wavelength_nm = study, adding, study.wavelength_nm
-        dosed = study.concentration_uM > 0
-        if len(set(study.concentration_uM[dosed])) < 2:
+        if len(set(study.concentration_uM[study.concentration_uM > 0])) < 2:
             raise DataError(f"{study.name}: training needs phantoms of at least two concentrations above zero")
-        self.peak = study.peak_band()
-        self.typical_signal = float(np.median(study.fluorescence[dosed, self.peak]))
-        self.floor = 0.02 * float(np.percentile(np.abs(study.fluorescence[dosed]).max(1), 10))
-        if not (self.typical_signal > 0 and np.all(study.reflectance > 0)):
+        if not (study.typical_signal > 0 and np.all(study.reflectance > 0)):
             raise DataError(
                 f"{study.name}: the mean reflectance in every band, and the peak fluorescence, must be above zero"
             )
-        self._controls = study.pixels[0][~dosed[study.pixels[2]]]
-        self._fit_noise()
-        self.virtual: VirtualPhantoms | None = None
-        if adding.virtual_phantoms:
-            self._fit_surrogate()
+        if adding.tissue:
+            check_covered(study)
+        self.study, self.adding = study, adding
+        self.virtual = VirtualPhantoms.from_study(study) if adding.virtual_phantoms or adding.tissue else None
+        self._noise = _Noise.fit(study)
+        self._disturb = Disturbances(study, adding.reflectance_drift, self.excitation_nm)
 
-    def _fit_noise(self) -> None:
-        """Estimate variance as read noise plus shot noise, from the scatter of each phantom's pixels."""
-        phantoms, glow, bounce = self.study.phantoms, self.study.fluorescence, self.study.reflectance
-        glow_variance = np.array([_variance(phantom.fluorescence, 0.005) for phantom in phantoms])
-        bounce_variance = np.array([_variance(phantom.reflectance, 0.005) for phantom in phantoms])
-        bright = glow > 0.2 * self.typical_signal
-        self._shot = max(float(np.median(glow_variance[bright] / glow[bright])), _LEAST_NOISE**2 * self.typical_signal)
-        self._read = np.median(glow_variance - self._shot * glow, axis=0).clip((0.01 * self.floor) ** 2)
-        self._bounce_shot = np.median(bounce_variance / bounce, axis=0).clip(_LEAST_NOISE**2)
+    @property
+    def excitation_nm(self) -> float:
+        """The stated excitation, or else the likeliest."""
+        if self.virtual:
+            return float(self.virtual.fit.model.wavelength_nm[0])
+        sources_nm, chance = usual_sources(self.study.wavelength_nm[self.study.peak_band()])
+        return self.study.setup.excitation_nm or float(sources_nm[chance.argmax()])
 
-    def _fit_surrogate(self) -> None:
-        """Fit with the listed recipes; or with estimated ones, if those are too few or leave much unexplained."""
-        phantoms, fits = self.study.phantoms, []
-        dosed = self.study.only(np.flatnonzero(self.study.concentration_uM).tolist())
-        listed = self.study.only([index for index, phantom in enumerate(phantoms) if phantom.recipe is not None])
-        if 2 * len(listed.phantoms) > len(dosed.phantoms):
-            recipes = np.array([phantom.recipe for phantom in listed.phantoms])
-            recipes = recipes[:, np.ptp(recipes, axis=0) > 0]
-            if len(recipes) > recipes.shape[1] + 2:
-                fits.append(VirtualPhantoms.fit(listed, recipes, self.floor))
-        if not fits or fits[0].misfit > 0.02:
-            some = np.random.default_rng(0).permutation(len(dosed.phantoms))[:_MOST_ESTIMATED]
-            fits.append(VirtualPhantoms.fit(dosed.only(sorted(some)), None, self.floor))
-        self.virtual = min(fits, key=lambda fit: fit.misfit)
+    def say_what_is_assumed(self) -> None:
+        """Note the excitation and the scattering that carry the phantoms over to tissue."""
+        study = self.study
+        if study.setup.excitation_nm is None:
+            note(f"taking the excitation to be at {self.excitation_nm:g} nm; if it is not, give --excitation-nm")
+        if study.knows_scattering:
+            least, most = np.nanmin(study.musp_per_mm), np.nanmax(study.musp_per_mm)
+            note(f"the phantoms' reduced scattering at 500 nm is {least:.2g} to {most:.2g} /mm")
+        else:
+            note(
+                f"{study.name}: has no column intralipid_percent or musp_per_mm, so concentrations in tissue will be"
+                " much less certain, and predict cannot take --musp-per-mm"
+            )
 
     def draw(self, count: int, rng: np.random.Generator) -> Samples:
-        """Return `count` samples."""
-        real = round(count * _REAL_SHARE) if self.virtual else count
-        samples = self._real(real, rng)
-        if self.virtual:
-            samples = Samples.join([samples, self._virtual(self.virtual, count - real, rng)])
-        drift = rng.normal(1, self.adding.reflectance_drift, (count, 1))
-        np.multiply(samples.reflectance, drift, out=samples.reflectance)
-        return self._lit(self._with_tissue_light(samples, rng))
+        """Return `count` samples, an even number, of all kinds."""
+        pairs = count // 2
+        tissues = round(pairs * _TISSUE_SHARE) if self.adding.tissue else 0
+        measured = round(pairs * _MEASURED_SHARE) if self.adding.virtual_phantoms else pairs - tissues
+        parts = [self._measured(self.study, rng.random(measured), rng)]
+        if self.adding.virtual_phantoms:
+            parts.append(self._virtual(pairs - tissues - measured, rng))
+        if tissues:
+            parts.append(self.tissues(tissues, rng))
+        return Samples.join(parts)
 
     def held_out(self, study: Study, count: int, rng: np.random.Generator) -> Samples:
-        """Return pixels of other phantoms as measured, many with tissue's light added, for validation."""
-        return self._lit(self._with_tissue_light(self._measured(study, count, rng), rng))
+        """Return `count` pixels of other phantoms, with their own noise alone, disturbed as in training."""
+        return self._measured(study, np.zeros(count // 2), rng)
 
-    def _lit(self, samples: Samples) -> Samples:
-        samples.fluorescence[:, : self.study.unlit] = 0
-        return samples
+    def tissues(self, pairs: int, rng: np.random.Generator) -> Samples:
+        """Return pairs of virtual tissues."""
+        assert self.virtual
+        kinds = draw_kinds(pairs, rng)
+        named = rng.random(pairs) < _NAMED_SHARE
+        kinds[named] = rng.choice(list(KINDS), named.sum())  # a rare kind must be learnt as well as a common one
+        spectra = self._disturb.of_tissue(draw_tissues(self.virtual, kinds, rng), rng)
+        samples = self._twins(spectra, self._noise_levels(pairs, rng), np.zeros(pairs, bool), rng)
+        return replace(samples, named=np.repeat(named[:, None] & (kinds[:, None] == list(KINDS)), 2, axis=0))
 
-    def _measured(self, study: Study, count: int, rng: np.random.Generator) -> Samples:
-        glow, bounce, owner = study.pixels
-        sizes = np.bincount(owner)
-        phantom = rng.integers(len(sizes), size=count)
+    def _virtual(self, pairs: int, rng: np.random.Generator) -> Samples:
+        assert self.virtual
+        stray = rng.random(pairs) < (_STRAY_SHARE if self.adding.tissue else 0)
+        spectra = self._disturb.of_phantoms(self.virtual.draw(stray, rng, autofluorescent=self.adding.tissue), rng)
+        level = self._noise_levels(pairs, rng)
+        return self._twins(spectra, level, ~stray & (level == 1), rng)
+
+    def _measured(self, study: Study, level: Array, rng: np.random.Generator) -> Samples:
+        """Return pairs of pixels from one phantom each, with further noise of each `level`."""
+        phantom = rng.integers(len(study.phantoms), size=len(level))
+        truth, glow = study.concentration_uM[phantom], study.fluorescence[phantom]
+        signal = np.where(truth > 0, glow[:, self.study.peak_band()], 0)
+        musp = np.nan_to_num(study.musp_per_mm[phantom], nan=TYPICAL_MUSP_PER_MM)
+        means = self._disturb.of_phantoms(Spectra(glow, study.reflectance[phantom], truth, signal, musp), rng)
+        samples = self._twins(means, level, truth > 0, rng)
+
+        pixel_glow, pixel_bounce, owner = study.pixels
+        sizes, phantom = np.bincount(owner), np.repeat(phantom, 2)
         pixel = (np.cumsum(sizes) - sizes)[phantom] + rng.integers(sizes[phantom])
-        truth = study.concentration_uM[phantom]
-        return Samples(
-            glow[pixel], bounce[pixel], truth, np.where(truth > 0, study.fluorescence[phantom, self.peak], 0), truth > 0
+        return replace(
+            samples,
+            fluorescence=samples.fluorescence + pixel_glow[pixel] - study.fluorescence[phantom],
+            reflectance=samples.reflectance + pixel_bounce[pixel] - study.reflectance[phantom],
         )
 
-    def _real(self, count: int, rng: np.random.Generator) -> Samples:
-        samples = self._measured(self.study, count, rng)
-        glow, bounce = self._noisy(samples.fluorescence, samples.reflectance, rng.random(count), rng)
-        return replace(samples, fluorescence=glow, reflectance=bounce)
+    @staticmethod
+    def _noise_levels(count: int, rng: np.random.Generator) -> Array:
+        """Return multiples of the phantoms' noise: a scan may be binned otherwise."""
+        other = np.exp(rng.uniform(np.log(0.25), np.log(6), count))
+        return np.where(rng.random(count) < _OTHER_NOISE_SHARE, other, 1.0)
 
-    def _virtual(self, virtual: VirtualPhantoms, count: int, rng: np.random.Generator) -> Samples:
-        kind = rng.random(count) if self.adding.tissue else np.ones(count)
-        tissue, stray = kind < _TISSUE_SHARE, kind < _TISSUE_SHARE + _STRAY_SHARE
-        glow, bounce, truth, own = virtual.draw(tissue, stray, rng, adds_tissue=self.adding.tissue)
-        level = np.exp(rng.uniform(np.log(0.25), np.log(6), count))
-        level[rng.random(count) >= _OTHER_NOISE_SHARE] = 1
-        return Samples(*self._noisy(glow, bounce, level, rng), truth, own[:, self.peak], ~stray & (level == 1))
-
-    def _noisy(self, glow: Any, bounce: Any, level: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        noise = rng.standard_normal((2, *glow.shape), np.float32) * level[:, None]
-        return (
-            glow + noise[0] * np.sqrt(self._read + self._shot * glow.clip(0)),
-            bounce + noise[1] * np.sqrt(self._bounce_shot * bounce.clip(0)),
-        )
-
-    def _with_tissue_light(self, samples: Samples, rng: np.random.Generator) -> Samples:
-        """Return samples of which most have autofluorescence, and some a photoproduct, with their shot noise."""
-        if not self.adding.tissue:
-            return samples
-        count, axis = len(samples.signal), self.wavelength_nm
-
-        def uniform(low: float, high: float) -> Array:
-            return rng.uniform(low, high, (count, 1))
-
-        def band(centre: Array, rise: Array, fall: Array) -> Array:
-            offset = (axis - centre).astype(np.float32)
-            return np.exp(-0.5 * np.minimum((offset / np.where(offset < 0, rise, fall)) ** 2, 100))
-
-        # Collagen, NADH and flavins, then lipopigments; blood absorbs some on its way out, and so does a filter.
-        glow = band(uniform(430, 540), uniform(20, 60), uniform(35, 110))
-        glow += band(uniform(450, 560), uniform(15, 50), uniform(25, 90)) * uniform(-1, 1).clip(0)
-        glow += band(uniform(550, 630), uniform(35, 70), uniform(45, 90)) * uniform(-0.6, 0.6).clip(0)
-        escape = samples.reflectance.clip(1e-3) ** uniform(0, 1)
-        glow *= escape * np.exp(slow_waves(axis, count, 0.15, rng))
-        glow /= 1 + np.exp(((uniform(300, 500) - axis) / uniform(2, 8)).clip(-50, 50))
-        glow /= np.maximum(glow.max(1, keepdims=True), 0.05)
-        glow *= self.typical_signal * 10 ** uniform(-1.7, 0.8) * (uniform(0, 1) < 0.6)
-        if len(self._controls):
-            control = self._controls[rng.integers(len(self._controls), size=count)]
-            glow = np.where(uniform(0, 1) < 0.2, control * 2 ** uniform(-2, 1), glow)
-        if abs(axis[self.peak] - PHOTOPRODUCT_NM) > 25:
-            amount = np.maximum(samples.signal[:, None], 0.3 * self.typical_signal) * uniform(-2, 1).clip(0)
-            width = uniform(8, 15)
-            glow += amount * band(PHOTOPRODUCT_NM + uniform(-10, 3), width, width * uniform(1, 1.3))
-        glow += rng.standard_normal(glow.shape, np.float32) * np.sqrt(self._shot * glow.clip(0))
-        return replace(samples, fluorescence=samples.fluorescence + glow)
-
-
-def _variance(pixels: NDArray[np.float32], assumed: float) -> Array:
-    """Return each band's variance; for too few pixels, that of an `assumed` relative noise."""
-    if len(pixels) < 4:
-        return np.square(assumed * pixels.mean(0, np.float64))
-    return pixels.var(0, np.float64, ddof=1)
+    def _twins(
+        self, clean: Spectra, level: Array, like_phantom: NDArray[np.bool_], rng: np.random.Generator
+    ) -> Samples:
+        """Add tissue's own light, and return each sample twice, with noise of its `level`."""
+        if self.adding.tissue:
+            clean = self._disturb.with_tissue_light(clean, rng)
+        glow, bounce, *labels = (np.repeat(part.astype(np.float32), 2, axis=0) for part in clean)
+        noise = rng.standard_normal((2, *glow.shape), np.float32) * np.repeat(level, 2)[:, None]
+        glow += noise[0] * np.sqrt(self._noise.read + self._noise.shot * glow.clip(0))
+        bounce += noise[1] * np.sqrt(self._noise.bounce_shot * bounce.clip(0))
+        glow[:, : self.study.unlit] = 0
+        unnamed = np.zeros((len(glow), len(KINDS)), bool)
+        return Samples(glow, bounce, *labels, like_phantom=np.repeat(like_phantom, 2), named=unnamed)

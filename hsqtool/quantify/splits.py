@@ -10,10 +10,11 @@ from hsqtool.quantify.study import Study
 
 LeaveOut = Literal["phantom", "medium", "concentration"]
 _TEST_SHARE, _VALIDATION_SHARE, _FEWEST = 0.2, 0.15, 8
+_FEWEST_TRAINED = 7
 
 
 class Fold(NamedTuple):
-    """Indexes of phantoms. Weights are fitted on `training`, chosen on `validation` and scored on `test`."""
+    """Indexes of phantoms. Weights are fitted on `training`, chosen on `validation`, if any, and scored on `test`."""
 
     name: str
     training: list[int]
@@ -38,19 +39,30 @@ def _set_aside(study: Study, pool: list[int], count: int, rng: np.random.Generat
     return sorted(rest), sorted(taken)
 
 
+def _check_enough(study: Study) -> None:
+    if np.count_nonzero(study.concentration_uM) < _FEWEST:
+        raise DataError(f"{study.name}: a network needs at least {_FEWEST} phantoms above zero concentration")
+
+
+def _spare(study: Study, pool: list[int], share: float) -> int:
+    """Return how many of a pool of phantoms to set aside: a share, or what training can do without."""
+    return min(round(share * len(pool)), np.count_nonzero(study.concentration_uM[pool]) - _FEWEST_TRAINED)
+
+
 def _fold(study: Study, name: str, test: list[int], rng: np.random.Generator) -> Fold:
     rest = [index for index in range(len(study.phantoms)) if index not in test]
-    if np.count_nonzero(study.concentration_uM[rest]) < _FEWEST:
-        without = f" besides {name}" if test else ""
-        raise DataError(f"{study.name}: a network needs at least {_FEWEST} phantoms above zero concentration{without}")
-    return Fold(name, *_set_aside(study, rest, max(1, round(_VALIDATION_SHARE * len(rest))), rng), test)
+    if np.count_nonzero(study.concentration_uM[rest]) < _FEWEST_TRAINED:
+        raise DataError(
+            f"{study.name}: a network needs at least {_FEWEST_TRAINED} phantoms above zero concentration besides {name}"
+        )
+    return Fold(name, *_set_aside(study, rest, _spare(study, rest, _VALIDATION_SHARE), rng), test)
 
 
 def main_fold(study: Study, seed: int) -> Fold:
-    """Return the split that the saved model comes from. Under ten phantoms, none is spared for testing."""
-    rng, count = np.random.default_rng(seed), len(study.phantoms)
-    spared = round(_TEST_SHARE * count) if np.count_nonzero(study.concentration_uM) >= 10 else 0
-    return _fold(study, "test", _set_aside(study, list(range(count)), spared, rng)[1], rng)
+    """Return the split that the saved model comes from. Of few phantoms, the test takes its share first."""
+    _check_enough(study)
+    rng, everything = np.random.default_rng(seed), list(range(len(study.phantoms)))
+    return _fold(study, "test", _set_aside(study, everything, _spare(study, everything, _TEST_SHARE), rng)[1], rng)
 
 
 def groups(study: Study, leave_out: LeaveOut) -> dict[str, list[int]]:

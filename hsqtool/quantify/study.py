@@ -1,7 +1,7 @@
 """A set of phantoms of known concentration, read from a manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,10 +18,11 @@ from hsqtool.cube.reader import open_cube, read_mask
 from hsqtool.cube.signal import with_setting
 from hsqtool.cube.table import column_key, is_missing, is_number
 from hsqtool.quantify import conditions
+from hsqtool.quantify.setup import Setup, read_setup, stated_scattering
 
 MAX_PHANTOMS = 1000
 _PIXELS_KEPT, _VALUES_KEPT = 2000, 12_000_000
-_NOT_RECIPE = ("name", "fluorescence", "reflectance", "concentration_uM", "mask")
+_NOT_RECIPE = ("name", "fluorescence", "reflectance", "concentration_uM", "mask", "excitation_nm", "refractive_index")
 _BOOKKEEPING = (
     "id",
     "index",
@@ -45,7 +46,7 @@ class Phantom:
     """A sample of known concentration: a random choice of its valid pixels, ``(pixel, band)``.
 
     `recipe` holds the amounts of its other ingredients, if they are known. A control animal is a
-    phantom of concentration 0 without one.
+    phantom of concentration 0 without one. `musp_per_mm` is its reduced scattering at 500 nm, if that is known.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Phantom:
     fluorescence: NDArray[np.float32]
     reflectance: NDArray[np.float32]
     recipe: tuple[float, ...] | None = None
+    musp_per_mm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Study:
     name: str = "phantoms"
     recipe_names: tuple[str, ...] = ()
     unlit: int = 0
+    setup: Setup = field(default_factory=Setup)
 
     def only(self, index: Sequence[int]) -> "Study":
         """Return some of the phantoms."""
@@ -77,6 +80,21 @@ class Study:
     def concentration_uM(self) -> NDArray[np.float64]:
         """One per phantom."""
         return np.array([phantom.concentration_uM for phantom in self.phantoms], float)
+
+    @cached_property
+    def musp_per_mm(self) -> NDArray[np.float64]:
+        """One per phantom, at 500 nm; NaN where it is not stated."""
+        return np.array([phantom.musp_per_mm for phantom in self.phantoms], float)
+
+    @property
+    def knows_scattering(self) -> bool:
+        """Whether the scattering is stated for any phantom that holds photosensitizer."""
+        return bool(np.isfinite(self.musp_per_mm[self.concentration_uM > 0]).any())
+
+    @property
+    def fwhm_nm(self) -> float:
+        """The width of a band: as stated, or else the bands' spacing, within what tunable filters and gratings give."""
+        return self.setup.fwhm_nm or float(np.clip(np.median(np.diff(self.wavelength_nm)), 4, 15))
 
     @cached_property
     def fluorescence(self) -> NDArray[np.float64]:
@@ -92,6 +110,11 @@ class Study:
         """Return the band whose fluorescence rises most with concentration."""
         truth = self.concentration_uM
         return int(((truth - truth.mean() * (np.ptp(truth) > 0)) @ self.fluorescence).argmax())
+
+    @cached_property
+    def typical_signal(self) -> float:
+        """The median fluorescence in the peak band, of the phantoms that hold photosensitizer."""
+        return float(np.median(self.fluorescence[self.concentration_uM > 0, self.peak_band()]))
 
     def check_media(self) -> None:
         """Refuse phantoms whose reflectance changes only with their concentration: they show nothing of tissue."""
@@ -116,11 +139,15 @@ def read_study(
     path: PathLike,
     *,
     reflectance: bool = True,
+    excitation_nm: float | None = None,
     seed: int = 0,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Study:
-    """Read phantoms.csv and its cubes. Without `reflectance`, as for a dilution series, that is left empty."""
+    """Read phantoms.csv and its cubes. Without `reflectance`, as for a dilution series, that is left empty.
+
+    `excitation_nm` is for phantoms whose cubes and table do not record it.
+    """
     required = ["fluorescence", *["reflectance"] * reflectance, "concentration_uM"]
     table = read_manifest(path, required=required)
     if len(table) > MAX_PHANTOMS:
@@ -136,6 +163,7 @@ def read_study(
             )
         seen.add(item)
     recipe_names, recipes = _recipes(table, truth)
+    scattering = stated_scattering(table) if reflectance else [None] * len(table)
     stated = {key: table.numbers(key) for key in SETTINGS if key in table}
     phantoms: list[Phantom] = []
     known: list[conditions.Conditions] = []
@@ -151,6 +179,7 @@ def read_study(
         conditions.check_comparable(own, cube.name, known[0], str(lasers[0]))
         lamp = conditions.as_reflectance(open_cube(lamps[index]), cube) if reflectance else None
         if index == 0:
+            setup = read_setup(table, cube, lamp, excitation_nm)
             lit = np.sort(wavelengths_of(cube, "training"))
             more = np.empty(0) if lamp is None or lamp.meta.wavelength_nm is None else np.sort(lamp.meta.wavelength_nm)
             wavelength_nm = np.r_[more[more < lit[0] - WAVELENGTH_TOLERANCE_NM], lit]
@@ -167,10 +196,10 @@ def read_study(
         if truth[index] > 0:
             pixels = _without_outliers(pixels, table.table.name)
         glow, bounce = pixels if lamp else (pixels[0], pixels[0][:, :0])
-        phantoms.append(Phantom(name, float(truth[index]), glow, bounce, recipes[index]))
+        phantoms.append(Phantom(name, float(truth[index]), glow, bounce, recipes[index], scattering[index]))
         if progress:
             progress(index + 1, len(names))
-    return Study(phantoms, wavelength_nm, conditions.merged(known), table.table.name, recipe_names, unlit)
+    return Study(phantoms, wavelength_nm, conditions.merged(known), table.table.name, recipe_names, unlit, setup)
 
 
 def _without_outliers(pixels: list[NDArray[np.float32]], name: str) -> list[NDArray[np.float32]]:

@@ -1,0 +1,192 @@
+"""Training both networks on one fold of a study, and making a model of them."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.model import ModelFile
+from hsqtool.cube.parallel import ordered_map
+from hsqtool.optics.tissue_kinds import KINDS
+from hsqtool.quantify import splits
+from hsqtool.quantify.device import moved, upload
+from hsqtool.quantify.features import Features, Floats
+from hsqtool.quantify.fitting import COVERAGE, Batch, Fit, load_weights
+from hsqtool.quantify.networks import COMPACT_UNITS, HSQFNet, compact_network
+from hsqtool.quantify.novelty import Novelty
+from hsqtool.quantify.predict import METHOD, Network, Predictor
+from hsqtool.quantify.samples import Augmentation, Sampler, Samples
+from hsqtool.quantify.study import Study
+from hsqtool.quantify.virtual import REACH, signal_floor
+from hsqtool.quantify.weights import NETWORKS, Arrays, compact_units
+
+_EPOCH_SAMPLES = 25_600
+_COMPACT_STEPS, _COMPACT_BATCH = 1200, 1024
+"""An epoch of the compact network takes about as long as one of HS-QFNet, beside which it runs."""
+_POOL_VALUES, _DRAWN_AT_ONCE = 20_000_000, 10_000
+_VALIDATION_SAMPLES = 4000
+_UNFORESEEN = 0.04
+"""A relative uncertainty for what tissue does and `optics.tissue` does not. benchmarks/tissue.py tests it."""
+_SEEDING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    """Choices for training. Without `attention` or `reflectance` the network is one of the paper's ablations.
+
+    `device` is a name that torch knows. Samples are drawn on the host, and encoded and kept on the device.
+    """
+
+    epochs: int = 30
+    batch_size: int = 128
+    attention: bool = True
+    reflectance: bool = True
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    leave_out: splits.LeaveOut | None = None
+    seed: int = 0
+    device: str = "cpu"
+
+
+class FoldRun:
+    """The training of one fold: `prepare`, then `epoch` for each network until its fit is done, then `model`.
+
+    The two networks' epochs may run at the same time, and `state` can be stored between epochs.
+    """
+
+    def __init__(
+        self, study: Study, fold: splits.Fold, number: int, options: NetworkOptions, start: ModelFile | None
+    ) -> None:
+        self.study, self.fold, self.options, self.start = study, fold, options, start
+        self.seed, self.bands = (options.seed, number), len(study.wavelength_nm)
+        self.architecture = {"attention": options.attention, "reflectance": options.reflectance}
+        units = compact_units(start.group("compact")) if start else COMPACT_UNITS
+        with _SEEDING, torch.random.fork_rng(devices=[]):
+            torch.manual_seed(options.seed * 4096 + number)
+            full = HSQFNet(self.bands, kinds=len(KINDS), **self.architecture)
+            compact = compact_network(self.bands, kinds=len(KINDS), units=units)
+        steps = max(1, _EPOCH_SAMPLES // options.batch_size)
+        self.fits = {
+            "full": self._fit("full", full, steps=steps, batch_size=options.batch_size, rate=3e-3),
+            "compact": self._fit("compact", compact, steps=_COMPACT_STEPS, batch_size=_COMPACT_BATCH, rate=6e-3),
+        }
+
+    def _fit(self, name: str, network: nn.Module, *, steps: int, batch_size: int, rate: float) -> Fit:
+        if self.start:
+            load_weights(network, self.start.group(name))
+            rate /= 3
+        network, seed = network.to(self.options.device), (*self.seed, NETWORKS.index(name))
+        return Fit(network, epochs=self.options.epochs, steps=steps, batch_size=batch_size, rate=rate, seed=seed)
+
+    def state(self) -> Arrays:
+        """Return what each fit needs to resume, under its network's name."""
+        return {f"{name}/{key}": value for name, fit in self.fits.items() for key, value in fit.state().items()}
+
+    def prepare(self, threads: int) -> None:
+        """Fit the phantoms, the input transform and the novelty limits, and draw the samples."""
+        rng = np.random.default_rng(self.seed)
+        self.sampler = Sampler(self.study.only(self.fold.training), self.options.augmentation)
+        self._fit_inputs(self.sampler.draw(min(40_000, 2_000_000 // self.bands), rng))
+
+        count = min(_POOL_VALUES // self.bands, self.options.epochs * _EPOCH_SAMPLES)
+        generators = rng.spawn(-(-count // _DRAWN_AT_ONCE))
+        drawn = ordered_map(lambda own: self.sampler.draw(_DRAWN_AT_ONCE, own), generators, threads=threads)
+        self.training = Batch(*map(torch.cat, zip(*map(self._encode, drawn), strict=True)))
+
+        # With too few phantoms to spare one, the training phantoms' pixels show what virtual phantoms lack.
+        phantoms = self.study.only(self.fold.validation or self.fold.training)
+        self.measured = self.sampler.held_out(phantoms, _VALIDATION_SAMPLES, rng)
+        unseen = [self.sampler.tissues(_VALIDATION_SAMPLES // 2, rng)] if self.options.augmentation.tissue else []
+        self.validation = self._encode(Samples.join([self.measured, *unseen]))
+
+    def _fit_inputs(self, samples: Samples) -> None:
+        study, adding = self.sampler.study, self.options.augmentation
+        doses = study.concentration_uM[study.concentration_uM > 0]
+        reach_uM = doses.max() * (REACH if adding.virtual_phantoms or adding.tissue else 1)
+        samples = samples.only(samples.concentration_uM <= 1.25 * reach_uM)
+        self.unit_uM = float(self.start.arrays["unit_uM"] if self.start else np.median(doses))
+        self.features = Features.fit(
+            samples,
+            typical=study.typical_signal,
+            floor=signal_floor(study),
+            use_reflectance=self.options.reflectance,
+            earlier=Features(**self.start.group("features")) if self.start else None,
+        )
+        self.encode_on_device: Any = moved(self.features, self.options.device).encode
+        glow, bounce = samples.by_band()
+        self.novelty = Novelty.fit(
+            self.features.encode(glow, bounce),
+            bounce if self.options.reflectance else np.ones_like(bounce),
+            samples.concentration_uM.astype(np.float32),
+            peak=study.peak_band(),
+            range_uM=(doses.min(), reach_uM),
+        )
+
+    def _encode(self, samples: Samples) -> Batch:
+        device = self.options.device
+        if device == "cpu":
+            inputs, signal, level = map(torch.from_numpy, self.features.encode(*samples.by_band()))
+        else:  # the host draws the next samples meanwhile
+            inputs, signal, level = self.encode_on_device(*(upload(part, device) for part in samples.by_band()))
+        truth = samples.concentration_uM / self.unit_uM
+        # A phantom's errors are small, and would be lost among tissue's. They count more nearly in µM than in percent.
+        weight = np.where(samples.like_phantom, 4 * (truth.clip(0, 4) + 0.25) ** 0.6, 1)
+        labels = (upload(part, device) for part in (truth, samples.musp_per_mm, weight))
+        return Batch(torch.cat([inputs.T, upload(samples.named, device)], 1), signal, level, *labels)
+
+    def epoch(self, name: str) -> None:
+        """Run one network's next epoch."""
+        self.fits[name].epoch(self.training, self.validation)
+
+    def model(self) -> ModelFile:
+        """Return the finished model, with its uncertainty widened and its default network chosen on validation."""
+        arrays: Arrays = {"wavelength_nm": self.study.wavelength_nm, "unit_uM": np.array(self.unit_uM)}
+        groups = {"features": vars(self.features), "novelty": vars(self.novelty)}
+        groups |= {name: fit.best for name, fit in self.fits.items()}
+        arrays |= {f"{group}/{key}": value for group, values in groups.items() for key, value in values.items()}
+        details = self._details()
+        model, errors = ModelFile(METHOD, arrays, details), {}
+        for name in NETWORKS:
+            arrays[f"relative_uncertainty/{name}"] = np.array(0.0)
+            concentration, uncertainty = self._on_measured(model, name)
+            error = np.abs(concentration - self.measured.concentration_uM)
+            if not np.isfinite(error).all():
+                raise DataError(f"{self.study.name}: training diverged; check the phantoms with 'hsqtool info'")
+            errors[name] = float(error.mean())
+            # A few phantoms can show that the network is too sure of itself, but not the opposite.
+            unstated = np.sqrt((error**2 - uncertainty**2).clip(0)) / np.maximum(concentration, self.novelty.blank_uM)
+            unforeseen = _UNFORESEEN if self.options.augmentation.tissue else 0
+            arrays[f"relative_uncertainty/{name}"] = np.hypot(np.quantile(unstated, COVERAGE), unforeseen)
+        plain, brighter = (self._on_measured(model, details["network"], gain)[0] for gain in (1, 1.01))
+        details["scores"] = {
+            "validation_mae_uM": errors if self.fold.validation else {},
+            "surrogate_misfit": self.sampler.virtual and self.sampler.virtual.misfit,
+            "change_per_percent_reflectance": float(np.abs(brighter - plain).sum() / np.abs(plain).sum()),
+        }
+        return model
+
+    def _on_measured(self, model: ModelFile, network: str, reflectance_gain: float = 1.0) -> tuple[Floats, Floats]:
+        """Return the concentration and its uncertainty in the validation phantoms' pixels."""
+        predictor, (glow, bounce) = Predictor.from_file(model, cast(Network, network)), self.measured.by_band()
+        bands = predictor.pixels(glow.T, bounce.T * reflectance_gain, max_novelty=np.inf)
+        return bands[:, 0], bands[:, 1]
+
+    def _details(self) -> dict[str, Any]:
+        study, (full, compact) = self.sampler.study, (min(self.fits[name].errors) for name in NETWORKS)
+        return {
+            "architecture": self.architecture,
+            "conditions": study.conditions,
+            "unlit_bands": study.unlit,
+            "network": "compact" if compact <= 1.1 * full else "full",
+            "tissue": self.options.augmentation.tissue,
+            "tissue_kinds": list(KINDS),
+            "knows_scattering": study.knows_scattering,
+            "excitation_nm": study.setup.excitation_nm,
+            "training_range": {
+                "concentration_uM": [study.concentration_uM.min(), study.concentration_uM.max()],
+                "reflectance": [study.reflectance.min(), study.reflectance.max()],
+            },
+        }

@@ -1,0 +1,90 @@
+"""What a study states about its light, its bands and its phantoms' scattering, which carries it over to tissue."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsqtool.cube.core import Cube
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.manifest import Manifest
+from hsqtool.optics.materials import intralipid
+
+SCATTERING_NM = 500.0
+"""Scattering is stated at this wavelength, as in Jacques's tables."""
+MUSP_RANGE_PER_MM = (0.1, 10.0)
+"""Wider than all tissues. A value above it is probably per cm."""
+SAME_EXCITATION_NM = 3.0
+"""Nominal wavelengths of one light source differ by this much."""
+NO_SCATTERING = (
+    "its phantoms' scattering is not known; add a column intralipid_percent, or musp_per_mm (at 500 nm), to the table"
+    " of phantoms and train again"
+)
+_WATER_INDEX = 1.33
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is known of the instrument and the phantoms' material; None where nothing is.
+
+    Attributes
+    ----------
+    fwhm_nm
+        The usual width of a band.
+    intralipid
+        Whether the scatterer is Intralipid, whose spectrum is known.
+    """
+
+    excitation_nm: float | None = None
+    fwhm_nm: float | None = None
+    refractive_index: float = _WATER_INDEX
+    intralipid: bool = False
+
+
+def excitation_of(cube: Cube) -> float | None:
+    """Return the excitation wavelength that a cube records, if it records just one."""
+    recorded = cube.meta.excitation_nm
+    if recorded is None or not np.ptp(recorded) <= SAME_EXCITATION_NM:
+        return None
+    return float(recorded.mean())
+
+
+def read_setup(table: Manifest, fluorescence: Cube, reflectance: Cube | None, excitation_nm: float | None) -> Setup:
+    """Return what the table, one phantom's cubes and the user state. They must agree on the excitation."""
+    stated = [nm for nm in (excitation_of(fluorescence), _one_value(table, "excitation_nm"), excitation_nm) if nm]
+    if stated and np.ptp(stated) > SAME_EXCITATION_NM:
+        raise DataError(
+            f"{table.table.name}: the excitation is stated both as {min(stated):g} and as {max(stated):g} nm; the"
+            " cubes, the column excitation_nm and --excitation-nm must agree"
+        )
+    index = _one_value(table, "refractive_index") or _WATER_INDEX
+    if not 1.2 <= index <= 1.7:
+        raise DataError(f"{table.table.name}: refractive_index must lie between 1.2 and 1.7, not {index:g}")
+    widths = None if reflectance is None else reflectance.meta.fwhm_nm
+    fwhm_nm = float(np.median(widths)) if widths is not None and np.all(widths > 0) else None
+    return Setup(stated[0] if stated else None, fwhm_nm, index, "intralipid_percent" in table)
+
+
+def _one_value(table: Manifest, column: str) -> float | None:
+    """Return the value in a column that must hold the same for every phantom, if it holds any."""
+    values = table.numbers(column, allow_missing=True) if column in table else np.empty(0)
+    values = np.unique(values[np.isfinite(values)])
+    if len(values) > 1:
+        raise DataError(f"{table.table.name}: its phantoms differ in {column}; train a model for each value")
+    return float(values[0]) if len(values) else None
+
+
+def stated_scattering(table: Manifest) -> list[float | None]:
+    """Return each row's reduced scattering in 1/mm at `SCATTERING_NM`, from musp_per_mm or else intralipid_percent."""
+    mus, g = intralipid(SCATTERING_NM, percent=1.0)
+    columns = {
+        "musp_per_mm": (1.0, "give it per mm, not per cm"),
+        "intralipid_percent": (mus * (1 - g), "give the lipid in the finished phantom, not the volume of stock"),
+    }
+    musp = np.full(len(table), np.nan)
+    for column, (per_unit, remedy) in columns.items():
+        if column in table and table.is_numeric(column):
+            own = per_unit * table.numbers(column, allow_missing=True)
+            if np.sum(own > MUSP_RANGE_PER_MM[1]) > np.sum(own > 0) / 2:
+                raise DataError(f"{table.table.name}: its {column} means more scattering than any tissue has; {remedy}")
+            musp = np.where(musp > 0, musp, own)
+    return [value if value > 0 else None for value in musp.tolist()]

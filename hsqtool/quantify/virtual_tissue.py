@@ -1,0 +1,80 @@
+"""Virtual tissues: those of `optics.tissue`, holding the phantoms' dye and seen by the phantoms' instrument."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
+
+from hsqtool.cube.errors import DataError
+from hsqtool.optics.bandpass import Bandpass
+from hsqtool.optics.tissue import RANGE_NM, SURFACES, Tissues
+from hsqtool.optics.widefield import Layers, wide_field
+from hsqtool.quantify.study import Study
+from hsqtool.quantify.surrogate import Array, Surrogate
+from hsqtool.quantify.virtual import Spectra, VirtualPhantoms, draw_concentrations
+
+_MARGIN_NM = 50.0
+"""A band may lie this far beyond the tissue model's range, and takes the values at its end."""
+_SAME_INSTRUMENT = 400
+"""This many tissues share one variant of the instrument, and one index."""
+_AXIS_ERROR_NM = 1.2
+"""Of the instrument's wavelengths, against those of the tables."""
+_DYE_ABSORPTION_SD = 0.12
+_DYE_SHIFT_NM, _SECOND_FORM_NM = 1.5, 15.0
+"""Binding moves a dye's bands a little. A part may take a form that emits well apart, as PpIX does at 620 nm."""
+
+
+def covers(study: Study) -> bool:
+    """Tell whether the tissue model reaches the study's bands."""
+    return bool(np.all(np.abs(study.wavelength_nm - study.wavelength_nm.clip(*RANGE_NM)) <= _MARGIN_NM))
+
+
+def check_covered(study: Study) -> None:
+    """Refuse bands that the tissue model does not reach."""
+    if not covers(study):
+        raise DataError(
+            f"{study.name}: tissue is known from {RANGE_NM[0]:g} to {RANGE_NM[1]:g} nm, and its bands go well beyond;"
+            " keep that range with 'hsqtool convert --range-nm', or train for phantoms alone with --no-tissue"
+        )
+
+
+def draw_tissues(phantoms: VirtualPhantoms, kinds: NDArray[np.str_], rng: np.random.Generator) -> Spectra:
+    """Return a tissue of each of `kinds`."""
+    groups = np.array_split(kinds, -(-len(kinds) // _SAME_INSTRUMENT))
+    parts = [_seen(phantoms, Tissues.draw(group, rng), rng) for group in groups]
+    return phantoms.scattered(Spectra(*map(np.concatenate, zip(*parts, strict=True))), rng)
+
+
+def _seen(phantoms: VirtualPhantoms, tissues: Tissues, rng: np.random.Generator) -> Spectra:
+    study, model, count = phantoms.study, phantoms.fit.variant(rng), len(tissues.blood)
+    concentration_uM = draw_concentrations(study.concentration_uM, count, rng, strong_share=0.22)
+    amount = concentration_uM[:, None] / phantoms.unit_uM
+    dye_mua, dye_emission = _dye_in_tissue(model, study.unlit, count, rng)
+
+    widths_nm = np.r_[rng.uniform(2, 15), np.full(len(study.wavelength_nm), study.fwhm_nm)]
+    widths_nm *= rng.uniform(0.8, 1.25) if study.setup.fwhm_nm else rng.uniform(0.2, 1.6)
+    bands = Bandpass.gaussian(model.wavelength_nm + rng.normal(0, _AXIS_ERROR_NM), widths_nm)
+    bare = bands.layers(tissues.layers(bands.grid_nm))
+    added = (amount * dye_mua).astype(np.float32)
+    dyed = bare._replace(mua=bare.mua + added, top_mua=bare.top_mua + tissues.top_dye * added)
+    excitation = Layers(*(np.asarray(part)[:, :1] for part in dyed))
+    emission = Layers(*(np.asarray(part)[:, 1:] for part in dyed[:-1]), dyed.top_mm)
+
+    n, g = SURFACES[rng.integers(len(SURFACES))]
+    bounce, top_escape, lower_escape = model.departures.observe(wide_field(n=n, g=g), excitation, emission)
+    glow = amount * dye_emission * (tissues.top_dye * top_escape + lower_escape)
+    # If the phantoms scatter more than was thought, their dye absorbs more, and less of it gives these spectra.
+    concentration_uM *= np.exp(rng.normal(0, phantoms.fit.log_scale_sd, count))
+    return Spectra(glow, bounce, concentration_uM, glow[:, study.peak_band()], tissues.musp_per_mm[:, 0])
+
+
+def _dye_in_tissue(model: Surrogate, unlit: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the dye's absorption, ``(sample, 1 + band)``, and emission, ``(sample, band)``, as tissue alters them."""
+    each, lit_nm = (count, 1), model.wavelength_nm[1 + unlit :]
+    mua = model.absorption[-1].clip(0) * np.exp(rng.normal(0, _DYE_ABSORPTION_SD, each))
+    mua[:, 0] = model.absorption[-1, 0]  # the phantoms' brightness holds this, and the quantum yield with it
+    spline = CubicSpline(lit_nm, model.emission[-1, unlit:])
+    second_form = spline(np.clip(lit_nm + rng.uniform(-1, 1) * _SECOND_FORM_NM, lit_nm[0], lit_nm[-1]))
+    share = rng.uniform(-1.2, 0.6, each).clip(0)
+    emission = (1 - share) * spline(lit_nm) + share * second_form
+    emission += rng.normal(0, _DYE_SHIFT_NM, each) * spline(lit_nm, 1)
+    return mua, np.pad(emission, [(0, 0), (unlit, 0)])

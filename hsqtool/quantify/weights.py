@@ -1,0 +1,55 @@
+"""A stored model's weights: as 1.0.0 wrote them, and fixed for one kind of tissue."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsqtool.cube.model import ModelFile
+from hsqtool.optics.tissue_kinds import KINDS
+from hsqtool.quantify.features import OUTPUTS
+
+Arrays = dict[str, NDArray[Any]]
+NETWORKS = ("full", "compact")
+_DENSE_PART = {"full": "head.", "compact": ""}
+"""How the names of a network's three dense layers start. They go on with 0, 2 and 4."""
+_UNTRAINED_FOR_TISSUE = 1.0
+"""The relative uncertainty of a model from 1.0.0, which reads about half the concentration in tissue."""
+_DRIFT_PERCENT = 2.0
+
+
+def for_tissue(weights: Mapping[str, NDArray[Any]], network: str, kinds: Sequence[str], tissue: str | None) -> Arrays:
+    """Return a network without its inputs for the `kinds` of tissue. That of `tissue` is held at 1, in the biases."""
+    weight, bias = (f"{_DENSE_PART[network]}0.{part}" for part in ("weight", "bias"))
+    features, named = np.split(weights[weight], [weights[weight].shape[1] - len(kinds)], axis=1)
+    added = 0 if tissue is None else named[:, kinds.index(tissue)]
+    return {**weights, weight: np.ascontiguousarray(features), bias: weights[bias] + added}
+
+
+def compact_units(weights: Mapping[str, NDArray[Any]]) -> tuple[int, int]:
+    """Return the sizes of a compact network's hidden layers."""
+    return len(weights["0.bias"]), len(weights["2.bias"])
+
+
+def upgraded(model: ModelFile) -> ModelFile:
+    """Return a model in today's layout. One from 1.0.0 keeps its concentrations, and gets a wider uncertainty.
+
+    Its networks gain inputs that they ignore, and outputs which say that no part of the uncertainty averages away.
+    """
+    if "tissue_kinds" in model.details:
+        return model
+    arrays = dict(model.arrays)
+    drift = _DRIFT_PERCENT * model.details["scores"]["change_per_percent_reflectance"]
+    for network in NETWORKS:
+        first, last = (f"{network}/{_DENSE_PART[network]}{number}" for number in (0, 4))
+        arrays[f"{first}.weight"] = np.pad(arrays[f"{first}.weight"], [(0, 0), (0, len(KINDS))])
+        arrays[f"{last}.weight"] = np.pad(arrays[f"{last}.weight"], [(0, OUTPUTS - 3), (0, 0)])
+        attenuation, correction, uncertainty = arrays[f"{last}.bias"]
+        uncertainty += np.log(arrays.pop(f"uncertainty_scale/{network}"))
+        arrays[f"{last}.bias"] = np.array([attenuation, correction, uncertainty, 0, 0, -12], np.float32)
+        arrays[f"relative_uncertainty/{network}"] = np.array(math.hypot(_UNTRAINED_FOR_TISSUE, drift))
+    lacking = {"tissue": False, "knows_scattering": False, "excitation_nm": None, "from_1_0_0": True}
+    return replace(model, arrays=arrays, details={**model.details, **lacking, "tissue_kinds": list(KINDS)})
