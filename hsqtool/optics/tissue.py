@@ -22,9 +22,6 @@ SURFACES = ((1.36, 0.9), (1.38, 0.6), (1.40, 0.8), (1.43, 0.85), (1.39, 0.9))
 organelles do: Henyey-Greenstein's gamma is 1 + g, and tissue's is 1.4 to 1.9."""
 
 _POWER_SD = 0.55
-_LOG_MUSP_PER_POWER = 0.18
-"""Tissues whose scattering falls steeply scatter more at 500 nm. Jacques's table gives 0.37; half is taken, because
-many of its rows were extrapolated from the infrared."""
 _MINOR_UM = {
     "bilirubin": Spread(1.0, 3.5),
     "carotene": Spread(0.3, 3.5),
@@ -144,11 +141,9 @@ def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
     epithelium = chance(kind.epithelium)
     layered = epithelium | chance(0.4)
     top_blood = np.where(epithelium, uniform(-0.6, 0.3).clip(0), spread(Spread(1.0, 2.2)))
-    # A photosensitizer fills soft tissue to its surface, unless a membrane covers it. In skin it lies below the melanin.
-    dye_reaches_top = chance(0.15 if kind.melanosomes else 0.75)
-    top_dye = np.where(dye_reaches_top | ~epithelium, 1.0, uniform(-1 if kind.melanosomes else 0, 1).clip(0))
+    top_dye = np.where(epithelium, uniform(*kind.top_dye).clip(0, 1), 1.0)
     return Tissues(
-        musp_per_mm=spread(kind.musp_per_mm) * np.exp(_LOG_MUSP_PER_POWER * (power - kind.power)),
+        musp_per_mm=spread(kind.musp_per_mm),
         mie_power=(power - 4 * rayleigh_share) / (1 - rayleigh_share),
         rayleigh_share=rayleigh_share,
         blood=spread(kind.blood).clip(None, 0.5),
@@ -162,10 +157,10 @@ def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
         background_per_mm=spread(_BACKGROUND_PER_MM),
         background_power=uniform(0, 5),
         top_mm=spread(kind.top_mm),
-        top_musp=np.where(layered, spread(Spread(1.1 if kind.melanosomes else 0.85, 1.3)), 1.0),
+        top_musp=np.select([epithelium, layered], [spread(kind.epithelium_musp), spread(Spread(1.0, 1.25))], 1.0),
         top_blood=np.where(layered, top_blood, 1.0),
         top_dye=top_dye,
-        melanosomes=spread(kind.melanosomes).clip(None, 0.45) if kind.melanosomes else np.zeros(each),
+        melanosomes=spread(kind.melanosomes).clip(0.006, 0.45) if kind.melanosomes else np.zeros(each),
         melanin_power=rng.normal(0, 0.6, each),
         blood_shift_nm=rng.normal(0.3, 0.8, each),
         table_errors=_TABLE_ERROR * uniform(0.2, 1.6)[..., None] * rng.normal(size=(count, 3, len(_RIPPLES))),

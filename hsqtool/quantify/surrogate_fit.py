@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult, least_squares
 
+from hsqtool.optics.bandpass import Bandpass
 from hsqtool.optics.widefield import wide_field
 from hsqtool.quantify import excitation
+from hsqtool.quantify.pigments import Mixture, likely_bands
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array, Departures, Surrogate, scattering_shape
 
@@ -23,10 +25,14 @@ _POWER_SD = {"intralipid": 0.08, "other": 0.5}
 """Of the scattering's power, about Intralipid's."""
 _REFLECTANCE_SD, _FLUORESCENCE_SD, _NUMBERS_IN_A_SPECTRUM = 0.005, 0.01, 3
 """A spectrum's errors are smooth, so it counts as a few independent numbers that are at least this uncertain."""
-_EXCITED_SD = 0.08
+_INDEPENDENT_PHANTOMS = 8
+"""More phantoms count as this many: what the model gets wrong in one, it gets wrong in its neighbours."""
+_EXCITED_SD = 0.05
 """Of the logarithm of the medium's absorption at the excitation, about what its spectrum implies."""
 _POURED_SD = 0.05
 """Of one phantom's scattering, about what is stated."""
+_SOURCE_ERROR_NM, _SOURCE_WIDTH_NM = 1.0, (2.0, 15.0)
+"""From a laser to a filtered LED."""
 _LOOSE_SD = 3.0
 """Holds a logarithm that the data leave free."""
 
@@ -129,13 +135,15 @@ class _Problem:
         """
         (centre, sd), evenly = self.prior(), np.ones((len(self.strength), 1))
 
+        trust = np.sqrt(min(1, _INDEPENDENT_PHANTOMS / len(evenly))) / scatter
+
         def residuals(values: Array) -> Array:
             model, amounts = self.build(values, self.search_bands, evenly)
             poured = self._log_shortfall(model.musp_per_mm(amounts)[:, 0]) / _POURED_SD
             excited = (
                 np.log(mean_medium(model, amounts)[0].clip(1e-9) / excited_mua) / _EXCITED_SD if excited_mua else 0
             )
-            return np.r_[self.misfit(model, amounts) / scatter, poured, excited, (values - centre) / sd]
+            return np.r_[self.misfit(model, amounts) * trust, poured, excited, (values - centre) / sd]
 
         bounds = centre - 4 * sd, centre + 4 * sd
         first = centre if start is None else start
@@ -155,12 +163,16 @@ class SurrogateFit:
     ----------
     sources_nm, source_chance
         The excitation: one wavelength if the study states it, else those that it may have been.
+    mixtures, mixture_chance
+        The mean medium, with each width and offset that the bands may have.
     """
 
     model: Surrogate
     amounts: Array
     sources_nm: Array
     source_chance: Array
+    mixtures: list[Mixture]
+    mixture_chance: Array
     _problem: _Problem
     _values: Array
     _spread: Array
@@ -169,6 +181,13 @@ class SurrogateFit:
     def log_scale_sd(self) -> float:
         """The uncertainty of a factor that all the phantoms' scattering, and so all absorption, shares."""
         return _LOG_SCALE_SD["stated" if self._problem.study.knows_scattering else "assumed"]
+
+    def bandpass(self, model: Surrogate, rng: np.random.Generator) -> Bandpass:
+        """Return a light source and bands that the phantoms allow, for a `variant`."""
+        seen = self.mixtures[rng.choice(len(self.mixtures), p=self.mixture_chance)]
+        centres_nm = np.r_[model.wavelength_nm[0] + rng.normal(0, _SOURCE_ERROR_NM), seen.wavelength_nm + seen.offset_nm]
+        widths_nm = np.r_[rng.uniform(*_SOURCE_WIDTH_NM), np.full_like(seen.wavelength_nm, seen.fwhm_nm)]
+        return Bandpass.gaussian(centres_nm, widths_nm * rng.uniform(0.85, 1.15))
 
     def variant(self, rng: np.random.Generator) -> Surrogate:
         """Return another model that the phantoms allow, with its own excitation, constants and spectra.
@@ -197,11 +216,13 @@ def fit_surrogate(study: Study, recipe: Array | None, *, floor: float) -> Surrog
         residuals = problem.misfit(*problem.build(best.x, problem.search_bands, evenly))
         scatter = max(1.0, float(np.sqrt(residuals @ residuals / (_NUMBERS_IN_A_SPECTRUM * len(evenly)))))
         medium = mean_medium(*problem.build(best.x, slice(None), evenly))
+        mixtures, mixture_chance = likely_bands(nm, medium[1:], fwhm_nm=study.fwhm_nm, stated=bool(study.setup.fwhm_nm))
+        mixture = mixtures[mixture_chance.argmax()]
         if first and not stated_nm:
-            sources_nm, chance = excitation.likely_sources(peak_nm, nm, study.fwhm_nm, medium.clip(1e-9))
+            sources_nm, chance = excitation.likely_sources(peak_nm, mixture, max(medium[0], 1e-9))
             problem = replace(problem, excitation_nm=sources_nm[chance.argmax()])
-        excited_mua = excitation.absorption_at(problem.excitation_nm, nm, study.fwhm_nm, medium[1:])
+        excited_mua = mixture.absorption_at(problem.excitation_nm)
         best = problem.solve(excited_mua=excited_mua, start=best.x, scatter=scatter)
     _, singular, axes = np.linalg.svd(best.jac, full_matrices=False)
     model, amounts = problem.build(best.x, slice(None), evenly)
-    return SurrogateFit(model, amounts, sources_nm, chance, problem, best.x, axes.T / singular)
+    return SurrogateFit(model, amounts, sources_nm, chance, mixtures, mixture_chance, problem, best.x, axes.T / singular)

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
 from hsqtool.cube.errors import DataError
-from hsqtool.optics.bandpass import Bandpass
 from hsqtool.optics.tissue import RANGE_NM, SURFACES, Tissues
 from hsqtool.optics.widefield import Layers, wide_field
 from hsqtool.quantify.study import Study
@@ -16,8 +15,6 @@ _MARGIN_NM = 50.0
 """A band may lie this far beyond the tissue model's range, and takes the values at its end."""
 _SAME_INSTRUMENT = 400
 """This many tissues share one variant of the instrument, and one index."""
-_AXIS_ERROR_NM = 1.2
-"""Of the instrument's wavelengths, against those of the tables."""
 _DYE_ABSORPTION_SD = 0.12
 _DYE_SHIFT_NM, _SECOND_FORM_NM = 1.5, 15.0
 """Binding moves a dye's bands a little. A part may take a form that emits well apart, as PpIX does at 620 nm."""
@@ -50,9 +47,7 @@ def _seen(phantoms: VirtualPhantoms, tissues: Tissues, rng: np.random.Generator)
     amount = concentration_uM[:, None] / phantoms.unit_uM
     dye_mua, dye_emission = _dye_in_tissue(model, study.unlit, count, rng)
 
-    widths_nm = np.r_[rng.uniform(2, 15), np.full(len(study.wavelength_nm), study.fwhm_nm)]
-    widths_nm *= rng.uniform(0.8, 1.25) if study.setup.fwhm_nm else rng.uniform(0.2, 1.6)
-    bands = Bandpass.gaussian(model.wavelength_nm + rng.normal(0, _AXIS_ERROR_NM), widths_nm)
+    bands = phantoms.fit.bandpass(model, rng)
     bare = bands.layers(tissues.layers(bands.grid_nm))
     added = (amount * dye_mua).astype(np.float32)
     dyed = bare._replace(mua=bare.mua + added, top_mua=bare.top_mua + tissues.top_dye * added)
