@@ -22,15 +22,10 @@ SURFACES = ((1.36, 0.9), (1.38, 0.6), (1.40, 0.8), (1.43, 0.85), (1.39, 0.9))
 organelles do: Henyey-Greenstein's gamma is 1 + g, and tissue's is 1.4 to 1.9."""
 
 _POWER_SD = 0.55
-_MINOR_UM = {
-    "bilirubin": Spread(1.0, 3.5),
-    "carotene": Spread(0.3, 3.5),
-    "cytochromes_oxidised": Spread(1.0, 3.0),
-    "cytochromes_reduced": Spread(0.6, 3.0),
-}
-"""From plasma's usual bilirubin and carotene, diluted in tissue, to jaundice, yellow fat and heart muscle."""
-_BACKGROUND_PER_MM = Spread(0.008, 2.8)
-"""Absorption at 600 nm that no named pigment explains."""
+_MINOR_UM = {"bilirubin": 1.0, "carotene": 0.4, "cytochromes_oxidised": 1.2, "cytochromes_reduced": 0.4}
+"""Usual amounts: plasma's bilirubin and carotene, diluted in tissue, and the cytochromes of a resting organ."""
+_USUAL_MUSP_PER_MM = 1.8
+"""The scattering at which they hold. They are drawn in proportion to it, for the reason that the background is."""
 _BLOOD_UM = materials.BLOOD_HAEMOGLOBIN_MG_PER_ML / materials.HAEMOGLOBIN_G_PER_MOL * 1e6
 _RIPPLES = tuple((centre, 2.0 * step) for step in (15, 60) for centre in range(330, 1030, step))
 """The centres and full widths, in nm, of the bumps that an error in a table is made of."""
@@ -136,15 +131,19 @@ def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
         return rng.random(each) < share
 
     power = rng.normal(kind.power, _POWER_SD, each).clip(0.2, 3.3)
-    rayleigh_share = uniform(0, 1) * np.minimum(power / 4, 0.7)
+    # Rayleigh scattering falls to a sixteenth from 500 to 1000 nm, and Mie scattering makes up the rest of the fall.
+    left_at_1000_nm = 2**-power
+    rayleigh_share = uniform(-0.2, 1).clip(0) * np.minimum((1 - left_at_1000_nm) * 16 / 15, 0.8)
+    mie_power = -np.log2((left_at_1000_nm - rayleigh_share / 16) / (1 - rayleigh_share))
+    musp_per_mm = spread(kind.musp_per_mm)
     fat = uniform(*kind.fat)
     epithelium = chance(kind.epithelium)
     layered = epithelium | chance(0.4)
     top_blood = np.where(epithelium, uniform(-0.6, 0.3).clip(0), spread(Spread(1.0, 2.2)))
     top_dye = np.where(epithelium, uniform(*kind.top_dye).clip(0, 1), 1.0)
     return Tissues(
-        musp_per_mm=spread(kind.musp_per_mm),
-        mie_power=(power - 4 * rayleigh_share) / (1 - rayleigh_share),
+        musp_per_mm=musp_per_mm,
+        mie_power=mie_power,
         rayleigh_share=rayleigh_share,
         blood=spread(kind.blood).clip(None, 0.5),
         saturation=np.where(chance(0.85), uniform(0.35, 1.02), uniform(0, 0.6)).clip(0, 1),
@@ -153,8 +152,8 @@ def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
         large_vessel_share=uniform(-0.5, 1.2).clip(0, 1),
         water=uniform(0.45, 0.9) * (1 - fat),
         fat=fat,
-        minor_uM=np.hstack([spread(amount) for amount in _MINOR_UM.values()]),
-        background_per_mm=spread(_BACKGROUND_PER_MM),
+        minor_uM=np.hstack([amount * spread(kind.minor) * musp_per_mm / _USUAL_MUSP_PER_MM for amount in _MINOR_UM.values()]),
+        background_per_mm=spread(kind.background) * musp_per_mm,
         background_power=uniform(0, 5),
         top_mm=spread(kind.top_mm),
         top_musp=np.select([epithelium, layered], [spread(kind.epithelium_musp), spread(Spread(1.0, 1.25))], 1.0),

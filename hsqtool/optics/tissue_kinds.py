@@ -5,9 +5,11 @@ rows for a tissue, its spread is widened towards that of all soft tissues. Excis
 tissue: Jacques's skins have a median of 4.4 /mm, and living forearms about 2.7 /mm (Jonasson et al., J Biomed Opt
 23:121608). So skin's spread spans both, and tumours, whose rows are nearly all excised, get that of all soft tissues.
 Two rows for brain, which were extrapolated from the infrared with powers above 3, are left out.
+
+Skin's minor absorbers and background span what this model finds in 900 people's measured reflectance (Cooksey et al.,
+J Res NIST 122:26; Lu et al., Sci Data 12:487).
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -18,11 +20,7 @@ class Spread(NamedTuple):
     factor: float
 
 
-_THIN, _LESS = Spread(0.12, 2.0), Spread(0.65, 1.6)
-
-
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """A kind of tissue: a top layer on a deep one.
 
     Attributes
@@ -30,9 +28,14 @@ class Kind:
     share
         Its weight when nothing is known about a tissue.
     musp_per_mm, power
-        The deep layer's reduced scattering at 500 nm, and the mean power with which it falls there.
+        The deep layer's reduced scattering at 500 nm, and the mean power with which it falls to 1000 nm.
     blood, fat
         Volume fractions in the deep layer. Blood holds 150 mg/mL of haemoglobin.
+    minor
+        A factor on the usual amount of each minor absorber. The default reaches jaundice, yellow fat and heart muscle.
+    background
+        Absorption at 600 nm that no named pigment explains, over `musp_per_mm`. It is a ratio because no survey
+        gives its size, so a method must not take it for a clue to the scattering.
     epithelium
         The chance that the top layer has no vessels. Otherwise it is about like the deep one.
     epithelium_musp
@@ -49,9 +52,11 @@ class Kind:
     power: float
     blood: Spread
     fat: tuple[float, float] = (0.0, 0.15)
-    top_mm: Spread = _THIN
+    minor: Spread = Spread(1.0, 3.0)
+    background: Spread = Spread(0.003, 3.0)
+    top_mm: Spread = Spread(0.12, 2.0)
     epithelium: float = 0.1
-    epithelium_musp: Spread = _LESS
+    epithelium_musp: Spread = Spread(0.65, 1.6)
     top_dye: tuple[float, float] = (-1.0, 2.0)
     melanosomes: Spread | None = None
 
@@ -63,6 +68,8 @@ KINDS = {
         1.4,
         Spread(0.008, 2.3),
         fat=(0.0, 0.3),
+        minor=Spread(0.5, 2.7),
+        background=Spread(0.0035, 2.3),
         top_mm=Spread(0.08, 1.4),
         epithelium=1.0,
         epithelium_musp=Spread(1.15, 1.3),

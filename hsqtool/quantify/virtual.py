@@ -14,9 +14,9 @@ from hsqtool.quantify.surrogate_fit import SurrogateFit, fit_surrogate
 
 REACH = 4.0
 """Training covers concentrations up to this many times the strongest phantom's."""
-_OVERREACH = 40.0
+OVERREACH = 40.0
 """A few samples go this far, so that a network does not level off but passes its limit, and the pixel is refused."""
-_FAINT_SHARE = 0.15
+_FAINT_SHARE, _STRONG_SHARE = 0.15, 0.15
 _WELL_POURED = 0.008
 """Listed recipes that leave less of the reflectance unexplained than this are taken as they are."""
 _MOST_ESTIMATED = 100  # estimating recipes takes time as the square of their number
@@ -35,15 +35,15 @@ class Spectra(NamedTuple):
     musp_per_mm: Array
 
 
-def draw_concentrations(known_uM: Array, count: int, rng: np.random.Generator, *, strong_share: float) -> Array:
-    """Return concentrations from zero to far beyond the known ones, which a `strong_share` of them exceed."""
-    least, most = known_uM[known_uM > 0].min(), 1.3 * known_uM.max()
+def _concentrations(known: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return concentrations for phantoms: mostly like the known ones, and some from zero to far beyond."""
+    least, most = known[known > 0].min(), 1.3 * known.max()
     faint = least * rng.uniform(-0.4, 1.2, count).clip(0)
     usual = least * (most / least) ** rng.random(count)
-    furthest = np.where(rng.random(count) < 0.6, 1.25 * REACH, _OVERREACH) * known_uM.max()
+    furthest = np.where(rng.random(count) < 0.6, 1.25 * REACH, OVERREACH) * known.max()
     strong = most * (furthest / most) ** rng.random(count)
     choice = rng.random(count)
-    return np.select([choice < _FAINT_SHARE, choice > 1 - strong_share], [faint, strong], usual)
+    return np.select([choice < _FAINT_SHARE, choice > 1 - _STRONG_SHARE], [faint, strong], usual)
 
 
 def signal_floor(study: Study) -> float:
@@ -146,7 +146,7 @@ class VirtualPhantoms:
         blend += np.where(stray[:, None], rng.normal(0, 0.6, blend.shape), rng.uniform(-0.1, 0.1, blend.shape))
         amounts = np.maximum(np.exp(blend) - shift, np.minimum(known.min(0), 1e-3))
         amounts[:, 0] = 1
-        amounts[:, -1] = draw_concentrations(known[:, -1], count, rng, strong_share=0.15)
+        amounts[:, -1] = _concentrations(known[:, -1], count, rng)
         return amounts
 
     def _autofluorescent_mua(self, amounts: Array, rng: np.random.Generator) -> Array:

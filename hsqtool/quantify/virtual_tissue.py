@@ -9,12 +9,14 @@ from hsqtool.optics.tissue import RANGE_NM, SURFACES, Tissues
 from hsqtool.optics.widefield import Layers, wide_field
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array, Surrogate
-from hsqtool.quantify.virtual import Spectra, VirtualPhantoms, draw_concentrations
+from hsqtool.quantify.virtual import OVERREACH, Spectra, VirtualPhantoms
 
 _MARGIN_NM = 50.0
 """A band may lie this far beyond the tissue model's range, and takes the values at its end."""
 _SAME_INSTRUMENT = 400
 """This many tissues share one variant of the instrument, and one index."""
+_BLANK_SHARE, _FAINTEST = 0.04, 0.05
+"""The faintest tissue that is not blank holds this share of the weakest phantom's concentration."""
 _DYE_ABSORPTION_SD = 0.12
 _DYE_SHIFT_NM, _SECOND_FORM_NM = 1.5, 15.0
 """Binding moves a dye's bands a little. A part may take a form that emits well apart, as PpIX does at 620 nm."""
@@ -43,7 +45,7 @@ def draw_tissues(phantoms: VirtualPhantoms, kinds: NDArray[np.str_], rng: np.ran
 
 def _seen(phantoms: VirtualPhantoms, tissues: Tissues, rng: np.random.Generator) -> Spectra:
     study, model, count = phantoms.study, phantoms.fit.variant(rng), len(tissues.blood)
-    concentration_uM = draw_concentrations(study.concentration_uM, count, rng, strong_share=0.22)
+    concentration_uM = _concentrations(study.concentration_uM, count, rng)
     amount = concentration_uM[:, None] / phantoms.unit_uM
     dye_mua, dye_emission = _dye_in_tissue(model, study.unlit, count, rng)
 
@@ -60,6 +62,15 @@ def _seen(phantoms: VirtualPhantoms, tissues: Tissues, rng: np.random.Generator)
     # If the phantoms scatter more than was thought, their dye absorbs more, and less of it gives these spectra.
     concentration_uM *= np.exp(rng.normal(0, phantoms.fit.log_scale_sd, count))
     return Spectra(glow, bounce, concentration_uM, glow[:, study.peak_band()], tissues.musp_per_mm[:, 0])
+
+
+def _concentrations(known_uM: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return concentrations that are even in their logarithm, from far below the known ones to far above.
+
+    A network that is unsure of the scattering would pull its answers towards any range that was more common.
+    """
+    least, most = _FAINTEST * known_uM[known_uM > 0].min(), OVERREACH * known_uM.max()
+    return least * (most / least) ** rng.random(count) * (rng.random(count) > _BLANK_SHARE)
 
 
 def _dye_in_tissue(model: Surrogate, unlit: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
