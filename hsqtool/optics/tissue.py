@@ -152,7 +152,9 @@ def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
         large_vessel_share=uniform(-0.5, 1.2).clip(0, 1),
         water=uniform(0.45, 0.9) * (1 - fat),
         fat=fat,
-        minor_uM=np.hstack([amount * spread(kind.minor) * musp_per_mm / _USUAL_MUSP_PER_MM for amount in _MINOR_UM.values()]),
+        minor_uM=np.hstack(
+            [amount * spread(kind.minor) * musp_per_mm / _USUAL_MUSP_PER_MM for amount in _MINOR_UM.values()]
+        ),
         background_per_mm=spread(kind.background) * musp_per_mm,
         background_power=uniform(0, 5),
         top_mm=spread(kind.top_mm),

@@ -16,20 +16,26 @@ if TYPE_CHECKING:
     from hsqtool.quantify.samples import Samples
 
 Floats = NDArray[np.float32]
-SUMMARIES = 11
-"""Features after the two spectra: 3 of level and noise, and the 8 main ways in which phantoms' reflectance varies."""
-OUTPUTS = 6
-_FINE = SUMMARIES - 3
+_FINE = 8
+STATED = 2
+SUMMARIES = 3 + _FINE + STATED
+"""Features after the two spectra: 3 of level and noise, the main ways in which phantoms' reflectance varies, and
+whether the scattering is stated and its logarithm."""
+OUTPUTS = 4
 _FIRST_UNCERTAINTY = math.exp(-3)
 _DARKEST = 0.003
 
 
 class Encoded(NamedTuple):
-    """Network inputs, and two linear measures of the fluorescence in units of the typical peak."""
+    """Network inputs, two linear measures of the fluorescence in units of the typical peak, and a factor.
+
+    The factor is the stated scattering in 1/mm, or else 1.
+    """
 
     inputs: Floats
     signal: Floats
     level: Floats
+    factor: Floats
 
 
 @dataclass(frozen=True)
@@ -82,19 +88,25 @@ class Features:
         used = np.float32(use_reflectance)
         return cls(scale, signal.astype(np.float32), _whitening(shape), _whitening(logs) * used, phantom * used)
 
-    def encode(self, fluorescence: Floats, reflectance: Floats) -> Encoded:
-        """Return the features: whitened fluorescence, whitened reflectance, and `SUMMARIES` more."""
+    def encode(self, fluorescence: Floats, reflectance: Floats, musp_per_mm: Floats) -> Encoded:
+        """Return the features: whitened fluorescence, whitened reflectance, and `SUMMARIES` more.
+
+        `musp_per_mm` is ``(pixel,)``, and zero where the scattering is not stated.
+        """
         bands, xp = len(fluorescence), library_of(fluorescence)
         inputs = empty_rows(2 * bands + SUMMARIES, fluorescence)
         (shape, level), logs = _split(fluorescence, self.scale), _logs(reflectance)
         xp.matmul(self.glow, shape, out=inputs[:bands])
         xp.matmul(self.bounce, logs, out=inputs[bands : 2 * bands])
         components, share = self.phantom @ logs, self.signal @ shape[:-1]
-        xp.clip(components[:_FINE], -4, 4, out=inputs[-_FINE:])
+        xp.clip(components[:_FINE], -4, 4, out=inputs[-_FINE - STATED : -STATED])
         inputs[2 * bands] = xp.log(level)
         inputs[2 * bands + 1] = xp.log(abs(share * level) + self.scale[1])
         inputs[2 * bands + 2] = 0.5 * xp.log(mean_square(components[_FINE:]) + 0.1)
-        return Encoded(inputs, share * level, level)
+        factor = musp_per_mm + (musp_per_mm == 0)
+        inputs[-2] = musp_per_mm > 0
+        inputs[-1] = xp.log(factor)
+        return Encoded(inputs, share * level, level, factor)
 
 
 def library_of(array: Any) -> Any:
@@ -109,36 +121,26 @@ def empty_rows(count: int, like: Floats) -> Floats:
 
 
 class Decoded(NamedTuple):
-    """A network's answers, in units of the typical concentration. Uncertainties cover 68% of errors.
+    """A network's answers, in units of the typical concentration.
 
-    Those ``per_musp`` are for a known reduced scattering, and are to be multiplied by it in 1/mm. The noise is the
-    part of the uncertainty that differs from one pixel to the next. `musp_per_mm` is what the first two assume.
+    `uncertainty` covers 68% of errors, and `noise` is its part that differs from one pixel to the next.
     """
 
     concentration: Any
     uncertainty: Any
-    per_musp: Any
-    uncertainty_per_musp: Any
-    noise_per_musp: Any
-    musp_per_mm: Any
+    noise: Any
 
 
-def decode(output: Any, signal: Any, level: Any) -> Decoded:
-    """Read a network's `OUTPUTS`, ``(output, pixel)``.
+def decode(output: Any, signal: Any, level: Any, factor: Any) -> Decoded:
+    """Read a network's `OUTPUTS`, ``(output, pixel)``. The other arguments are those of `Encoded`.
 
-    They are the logarithm of the tissue's attenuation, a correction to the signal, and the logarithms of the other
-    answers. So a concentration follows the signal down to zero.
+    The network gives the tissue's attenuation and a correction to the signal, so the result follows the signal down
+    to zero. A stated scattering multiplies all of it, since a deep sample looks the same if that and all that it
+    holds are doubled.
     """
-    attenuation, _, uncertainty, per_musp, uncertainty_per_musp, noise = library_of(output).exp(output.clip(-12, 8))
-    corrected = signal + 0.1 * level * output[1]
-    return Decoded(
-        concentration=attenuation * corrected,
-        uncertainty=_FIRST_UNCERTAINTY * uncertainty,
-        per_musp=per_musp * corrected,
-        uncertainty_per_musp=_FIRST_UNCERTAINTY * uncertainty_per_musp,
-        noise_per_musp=_FIRST_UNCERTAINTY * noise,
-        musp_per_mm=attenuation / per_musp,
-    )
+    attenuation, _, uncertainty, noise = library_of(output).exp(output.clip(-12, 8)) * factor
+    concentration = attenuation * (signal + 0.1 * level * output[1])
+    return Decoded(concentration, _FIRST_UNCERTAINTY * uncertainty, _FIRST_UNCERTAINTY * noise)
 
 
 def mean_square(rows: Floats) -> Floats:

@@ -14,7 +14,9 @@ from hsqtool.quantify.features import Decoded, decode
 from hsqtool.quantify.weights import Arrays
 
 COVERAGE = 0.68
-_COVERAGE_WEIGHT = 0.15
+_COVERAGE_OF_THREE = 0.99
+"""Where a spectrum has two readings, as when dye may or may not fill an epithelium, this widens the uncertainty."""
+_COVERAGE_WEIGHT, _TAIL_WEIGHT, _NOISE_WEIGHT = 0.1, 5.0, 0.25
 _NEAR_ZERO = 0.1
 """In units of the typical concentration."""
 _DEVICE_VALUES_AT_ONCE = 5 << 20
@@ -29,8 +31,8 @@ class Batch(NamedTuple):
     inputs: Tensor
     signal: Tensor
     level: Tensor
+    factor: Tensor
     truth: Tensor
-    musp_per_mm: Tensor
     weight: Tensor
 
     def take(self, index: Tensor) -> "Batch":
@@ -60,20 +62,22 @@ def _miss(concentration: Tensor, samples: Batch) -> Tensor:
     return samples.weight * (torch.asinh(concentration / _NEAR_ZERO) - torch.asinh(samples.truth / _NEAR_ZERO)).abs()
 
 
-def _coverage_loss(error: Tensor, uncertainty: Tensor) -> Tensor:
-    """Return the loss that is least when `COVERAGE` of the errors are within the uncertainty."""
-    excess = ((error.detach().abs() + 1e-4) / uncertainty).log()
-    return torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).mean()
+def _quantile_loss(error: Tensor, bound: Tensor, share: float) -> Tensor:
+    """Return the loss that is least when this share of the errors is within the bound."""
+    excess = ((error.detach().abs() + 1e-4) / bound).log()
+    return torch.maximum(share * excess, (share - 1) * excess).mean()
 
 
 def _loss(found: Decoded, samples: Batch, twins: int) -> Tensor:
     """Return the loss of a batch whose last `twins` samples are the twins of its first."""
-    estimates = torch.stack([found.concentration, found.per_musp * samples.musp_per_mm])
-    uncertainties = torch.stack([found.uncertainty, found.uncertainty_per_musp * samples.musp_per_mm])
-    noise = (found.per_musp[:twins] - found.per_musp[-twins:]) / math.sqrt(2)
-    coverage = _coverage_loss(estimates - samples.truth, uncertainties)
-    coverage = coverage + 0.25 * _coverage_loss(noise, found.noise_per_musp[:twins])
-    return _miss(estimates, samples).mean() + _COVERAGE_WEIGHT * coverage
+    noise = (found.concentration[:twins] - found.concentration[-twins:]) / math.sqrt(2)
+    error = found.concentration - samples.truth
+    coverage = (
+        _quantile_loss(error, found.uncertainty, COVERAGE)
+        + _TAIL_WEIGHT * _quantile_loss(error, 3 * found.uncertainty, _COVERAGE_OF_THREE)
+        + _NOISE_WEIGHT * _quantile_loss(noise, found.noise[:twins], COVERAGE)
+    )
+    return _miss(found.concentration, samples).mean() + _COVERAGE_WEIGHT * coverage
 
 
 class Fit:
@@ -110,13 +114,13 @@ class Fit:
         for step, index in enumerate(on_device, first):
             group["lr"] = rate * min(1, (step + 1) / 100) * (1 - step / (self.epochs * self.steps))
             batch = training.take(index)
-            found = decode(self.network(batch.inputs).T, batch.signal, batch.level)
+            found = decode(self.network(batch.inputs).T, batch.signal, batch.level, batch.factor)
             self.optimiser.zero_grad()
             _loss(found, batch, twins).backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(self.network.parameters(), 5.0, foreach=True)
             self.optimiser.step()
         group["lr"] = rate
-        found = decode(outputs(self.network, validation.inputs), validation.signal, validation.level)
+        found = decode(outputs(self.network, validation.inputs), validation.signal, validation.level, validation.factor)
         score = float(_miss(found.concentration, validation).mean())
         if score < min(self.errors, default=np.inf):
             self.best = weights_of(self.network)

@@ -28,6 +28,8 @@ _EPOCH_SAMPLES = 25_600
 _COMPACT_STEPS, _COMPACT_BATCH = 1200, 1024
 """An epoch of the compact network takes about as long as one of HS-QFNet, beside which it runs."""
 _POOL_VALUES, _DRAWN_AT_ONCE = 20_000_000, 10_000
+_EPOCHS_OF_A_POOL = 6
+"""Samples are then drawn anew. Fresh ones help more than a larger network does."""
 _VALIDATION_SAMPLES = 4000
 _UNFORESEEN = 0.04
 """A relative uncertainty for what tissue does and `optics.tissue` does not. benchmarks/tissue.py tests it."""
@@ -52,7 +54,7 @@ class NetworkOptions:
 
 
 class FoldRun:
-    """The training of one fold: `prepare`, then `epoch` for each network until its fit is done, then `model`.
+    """The training of one fold: `prepare`, then `stock` and each network's `epoch` until they are done, then `model`.
 
     The two networks' epochs may run at the same time, and `state` can be stored between epochs.
     """
@@ -63,6 +65,7 @@ class FoldRun:
         self.study, self.fold, self.options, self.start = study, fold, options, start
         self.seed, self.bands = (options.seed, number), len(study.wavelength_nm)
         self.architecture = {"attention": options.attention, "reflectance": options.reflectance}
+        self._pool: int | None = None
         units = compact_units(start.group("compact")) if start else COMPACT_UNITS
         with _SEEDING, torch.random.fork_rng(devices=[]):
             torch.manual_seed(options.seed * 4096 + number)
@@ -85,16 +88,11 @@ class FoldRun:
         """Return what each fit needs to resume, under its network's name."""
         return {f"{name}/{key}": value for name, fit in self.fits.items() for key, value in fit.state().items()}
 
-    def prepare(self, threads: int) -> None:
-        """Fit the phantoms, the input transform and the novelty limits, and draw the samples."""
+    def prepare(self) -> None:
+        """Fit the phantoms, the input transform and the novelty limits, and draw the validation samples."""
         rng = np.random.default_rng(self.seed)
         self.sampler = Sampler(self.study.only(self.fold.training), self.options.augmentation)
         self._fit_inputs(self.sampler.draw(min(40_000, 2_000_000 // self.bands), rng))
-
-        count = min(_POOL_VALUES // self.bands, self.options.epochs * _EPOCH_SAMPLES)
-        generators = rng.spawn(-(-count // _DRAWN_AT_ONCE))
-        drawn = ordered_map(lambda own: self.sampler.draw(_DRAWN_AT_ONCE, own), generators, threads=threads)
-        self.training = Batch(*map(torch.cat, zip(*map(self._encode, drawn), strict=True)))
 
         # With too few phantoms to spare one, the training phantoms' pixels show what virtual phantoms lack.
         phantoms = self.study.only(self.fold.validation or self.fold.training)
@@ -116,9 +114,9 @@ class FoldRun:
             earlier=Features(**self.start.group("features")) if self.start else None,
         )
         self.encode_on_device: Any = moved(self.features, self.options.device).encode
-        glow, bounce = samples.by_band()
+        glow, bounce, musp = samples.for_encoding()
         self.novelty = Novelty.fit(
-            self.features.encode(glow, bounce),
+            self.features.encode(glow, bounce, musp),
             bounce if self.options.reflectance else np.ones_like(bounce),
             samples.concentration_uM.astype(np.float32),
             peak=study.peak_band(),
@@ -128,14 +126,30 @@ class FoldRun:
     def _encode(self, samples: Samples) -> Batch:
         device = self.options.device
         if device == "cpu":
-            inputs, signal, level = map(torch.from_numpy, self.features.encode(*samples.by_band()))
+            inputs, *measures = map(torch.from_numpy, self.features.encode(*samples.for_encoding()))
         else:  # the host draws the next samples meanwhile
-            inputs, signal, level = self.encode_on_device(*(upload(part, device) for part in samples.by_band()))
+            inputs, *measures = self.encode_on_device(*(upload(part, device) for part in samples.for_encoding()))
         truth = samples.concentration_uM / self.unit_uM
         # A phantom's errors are small, and would be lost among tissue's. They count more nearly in µM than in percent.
         weight = np.where(samples.like_phantom, 4 * (truth.clip(0, 4) + 0.25) ** 0.6, 1)
-        labels = (upload(part, device) for part in (truth, samples.musp_per_mm, weight))
-        return Batch(torch.cat([inputs.T, upload(samples.named, device)], 1), signal, level, *labels)
+        with_kinds = torch.cat([inputs.T, upload(samples.named, device)], 1)
+        return Batch._make([with_kinds, *measures, upload(truth, device), upload(weight, device)])
+
+    def stock(self, threads: int) -> None:
+        """Have the samples for the next epoch ready. They depend only on the seed and its number."""
+        pool = len(self.fits["full"].errors) // _EPOCHS_OF_A_POOL
+        if pool == self._pool:
+            return
+        count = min(_POOL_VALUES // self.bands, self.options.epochs * _EPOCH_SAMPLES)
+        generators = np.random.default_rng([*self.seed, len(NETWORKS), pool]).spawn(-(-count // _DRAWN_AT_ONCE))
+        drawn = ordered_map(lambda rng: self.sampler.draw(_DRAWN_AT_ONCE, rng), generators, threads=threads)
+        for index, part in enumerate(map(self._encode, drawn)):
+            if self._pool is None and index == 0:
+                rows = len(generators) * _DRAWN_AT_ONCE
+                self.training = Batch._make(values.new_empty(rows, *values.shape[1:]) for values in part)
+            for stored, values in zip(self.training, part, strict=True):
+                stored[index * _DRAWN_AT_ONCE :][:_DRAWN_AT_ONCE] = values
+        self._pool = pool
 
     def epoch(self, name: str) -> None:
         """Run one network's next epoch."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hsqtool.quantify.features import OUTPUTS, SUMMARIES
 
 _CHANNELS = 32
-COMPACT_UNITS = (64, 48)
+COMPACT_UNITS = (96, 64)
 
 
 def _convolution(before: int, after: int) -> nn.Sequential:

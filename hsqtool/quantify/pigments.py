@@ -73,9 +73,7 @@ class Mixture:
         return float(amounts @ _pigments(np.clip([excitation_nm], *RANGE_NM))[:, 0] * np.exp(-excess))
 
 
-def likely_bands(
-    wavelength_nm: Array, mua: Array, *, fwhm_nm: float, stated: bool
-) -> tuple[list[Mixture], Array]:
+def likely_bands(wavelength_nm: Array, mua: Array, *, fwhm_nm: float, stated: bool) -> tuple[list[Mixture], Array]:
     """Return a medium as seen with many widths and offsets of the bands, and the chance of each.
 
     `fwhm_nm` is the width that is `stated`, or else a guess.

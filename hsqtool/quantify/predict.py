@@ -17,7 +17,7 @@ from hsqtool.numerics.network import layers_in, run_dense
 from hsqtool.quantify import conditions
 from hsqtool.quantify.features import Features, Floats, decode, empty_rows, library_of
 from hsqtool.quantify.novelty import Novelty
-from hsqtool.quantify.scattering import MAP_ERROR, stated
+from hsqtool.quantify.scattering import MAP_ERROR, plausible, stated
 from hsqtool.quantify.setup import NO_SCATTERING, SAME_EXCITATION_NM, excitation_of
 from hsqtool.quantify.weights import Arrays, compact_units, for_tissue, upgraded
 
@@ -83,30 +83,20 @@ class Predictor:
         run = _torch_network(self.model, self.network, self.tissue, device)
         return replace(self, **parts, run=run, streams=Streams(device))
 
-    def _bands(
-        self, glow: Floats, bounce: Floats, musp: Floats | None = None, *, musp_error: float, max_novelty: float
-    ) -> Floats:
-        """Return the `BANDS` of ``(band, pixel)`` arrays or tensors. `musp` is ``(1, pixel)``."""
-        encoded, xp = self.features.encode(glow, bounce), library_of(glow)
-        found = decode(self.run(encoded.inputs), encoded.signal, encoded.level)
-        unit_uM = float(self.model.arrays["unit_uM"])
-        relative = float(self.model.arrays[f"relative_uncertainty/{self.network}"])
-        concentration, uncertainty = found.concentration * unit_uM, found.uncertainty * unit_uM
+    def _bands(self, glow: Floats, bounce: Floats, musp: Floats, *, musp_error: float, max_novelty: float) -> Floats:
+        """Return the `BANDS` of ``(band, pixel)`` arrays or tensors. `musp` has one band, of zeros if not stated."""
+        encoded, xp = self.features.encode(glow, bounce, musp[0]), library_of(glow)
+        factor = encoded.factor * float(self.model.arrays["unit_uM"])
+        concentration, uncertainty, noise = decode(self.run(encoded.inputs), encoded.signal, encoded.level, factor)
         novelty, glow_novelty = self.novelty.measure(encoded, concentration, uncertainty)
-        if musp is None:
-            noise = found.noise_per_musp * found.musp_per_mm * unit_uM
-        else:
-            scale = musp[0] * unit_uM
-            concentration, uncertainty = found.per_musp * scale, found.uncertainty_per_musp * scale
-            noise = found.noise_per_musp * scale
-            relative = math.hypot(relative, musp_error)
+        relative = math.hypot(self.model.arrays[f"relative_uncertainty/{self.network}"], musp_error)
         variance = uncertainty**2 + (relative * concentration) ** 2
 
         out = empty_rows(len(BANDS), glow)
         out[0], out[1], out[2] = concentration, xp.sqrt(variance), novelty
         out[3] = xp.sqrt(xp.maximum(variance - noise**2, _LEAST_SHARED**2 * variance))
         if len(novel := xp.where(~(novelty <= max_novelty))[0]):
-            familiar = glow_novelty[novel] <= _FAMILIAR_GLOW * max_novelty
+            familiar = (glow_novelty[novel] <= _FAMILIAR_GLOW * max_novelty) & xp.isfinite(factor[novel])
             out[0, novel], out[1, novel] = self.novelty.if_blank(encoded.signal[novel], bounce[:, novel], familiar)
             out[3, novel] = out[1, novel]
         return out
@@ -128,13 +118,16 @@ class Predictor:
         Parameters
         ----------
         musp_per_mm : array_like, shape (..., 1) or (), optional
-            Reduced scattering at 500 nm, and `musp_error` its relative standard deviation. NaN gives NaN.
+            Reduced scattering at 500 nm, and `musp_error` its relative standard deviation. A value that
+            no tissue has gives NaN.
         """
         shape = fluorescence.shape[:-1]
-        arrays = [fluorescence, reflectance]
-        if musp_per_mm is not None:
+        if musp_per_mm is None:
+            musp, musp_error = np.zeros((), np.float32), 0
+        else:
             self._check_knows_scattering()
-            arrays.append(np.broadcast_to(np.asarray(musp_per_mm, np.float32), (*shape, 1)))
+            musp = plausible(np.asarray(musp_per_mm, np.float32))
+        arrays = fluorescence, reflectance, np.broadcast_to(musp, (*shape, 1))
         rows = [np.moveaxis(array, -1, 0).reshape(array.shape[-1], -1) for array in arrays]
         out = np.empty((len(BANDS), math.prod(shape)), np.float32)
         work = partial(self._bands, musp_error=musp_error, max_novelty=max_novelty)

@@ -12,7 +12,6 @@ from hsqtool.quantify.disturbances import DRIFT, Disturbances
 from hsqtool.quantify.excitation import usual_sources
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
-from hsqtool.quantify.surrogate_fit import TYPICAL_MUSP_PER_MM
 from hsqtool.quantify.virtual import Spectra, VirtualPhantoms, signal_floor
 from hsqtool.quantify.virtual_tissue import check_covered, draw_tissues
 
@@ -20,6 +19,8 @@ _MEASURED_SHARE, _TISSUE_SHARE = 0.02, 0.65
 _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.08, 0.3
 _NAMED_SHARE = 0.35
 """Of the tissues, those whose kind a network is told."""
+_STATED_SHARE = 0.45
+"""Of all samples, those whose scattering it is told."""
 _LEAST_NOISE = 5e-4
 
 
@@ -29,6 +30,8 @@ class Samples:
 
     Attributes
     ----------
+    musp_per_mm
+        Zero unless the user is taken to have stated it.
     like_phantom
         Marks samples whose reflectance is that of a phantom, with the phantoms' noise.
     named
@@ -46,6 +49,10 @@ class Samples:
     def by_band(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Return fluorescence and reflectance as ``(band, sample)``."""
         return self.fluorescence.T.astype(np.float32), self.reflectance.T.astype(np.float32)
+
+    def for_encoding(self) -> tuple[NDArray[np.float32], ...]:
+        """Return the arguments of `features.Features.encode`."""
+        return *self.by_band(), self.musp_per_mm.astype(np.float32)
 
     def only(self, chosen: NDArray[np.bool_]) -> "Samples":
         """Return some of the samples."""
@@ -170,7 +177,7 @@ class Sampler:
         phantom = rng.integers(len(study.phantoms), size=len(level))
         truth, glow = study.concentration_uM[phantom], study.fluorescence[phantom]
         signal = np.where(truth > 0, glow[:, self.study.peak_band()], 0)
-        musp = np.nan_to_num(study.musp_per_mm[phantom], nan=TYPICAL_MUSP_PER_MM)
+        musp = np.nan_to_num(study.musp_per_mm[phantom])
         means = self._disturb.of_phantoms(Spectra(glow, study.reflectance[phantom], truth, signal, musp), rng)
         samples = self._twins(means, level, truth > 0, rng)
 
@@ -192,7 +199,9 @@ class Sampler:
     def _twins(
         self, clean: Spectra, level: Array, like_phantom: NDArray[np.bool_], rng: np.random.Generator
     ) -> Samples:
-        """Add tissue's own light, and return each sample twice, with noise of its `level`."""
+        """Add tissue's own light, state some samples' scattering, and return each twice with noise of its `level`."""
+        stated = self.study.knows_scattering & (rng.random(len(level)) < _STATED_SHARE)
+        clean = clean._replace(musp_per_mm=clean.musp_per_mm * stated)
         if self.adding.tissue:
             clean = self._disturb.with_tissue_light(clean, rng)
         glow, bounce, *labels = (np.repeat(part.astype(np.float32), 2, axis=0) for part in clean)

@@ -38,7 +38,7 @@ def stated(source: float | Cube, scan: Cube, *, error: float | None = None) -> S
     ----------
     source
         A number; a map of the scan's pixels, with one band or one named ``musp_per_mm``; or a result of
-        ``invert-layers``. A map is NaN where its value is not one that tissue can have.
+        ``invert-layers``.
     error
         By default `MAP_ERROR` or `ONE_PLACE_ERROR`. A probe's own uncertainty is added to it.
     """
@@ -52,6 +52,12 @@ def stated(source: float | Cube, scan: Cube, *, error: float | None = None) -> S
     _check_plausible(musp, source.name)
     note(f"{source.name}: reduced scattering is {musp:.3g} /mm ± {own_error:.0%} at {SCATTERING_NM:g} nm")
     return Scattering(musp, math.hypot(error, own_error))
+
+
+def plausible(musp_per_mm: Block) -> Block:
+    """Return scattering with NaN for each value that no tissue has."""
+    low, high = MUSP_RANGE_PER_MM
+    return np.where((musp_per_mm >= low) & (musp_per_mm <= high), musp_per_mm, np.nan)
 
 
 def _check_plausible(musp: float, name: str) -> None:
@@ -80,11 +86,7 @@ def _map(source: Cube, scan: Cube) -> Cube:
     values = source.values()
     if not source.is_piped() and (sample := values.sample_rows())[sample > 0].size:
         _check_plausible(float(np.median(sample[sample > 0])), source.name)
-
-    def plausible(block: Block) -> Block:
-        return np.where((block >= MUSP_RANGE_PER_MM[0]) & (block <= MUSP_RANGE_PER_MM[1]), block, np.nan)
-
-    return values.derive(plausible)
+    return values
 
 
 def _property_names(source: Cube) -> Array | None:

@@ -185,7 +185,9 @@ class SurrogateFit:
     def bandpass(self, model: Surrogate, rng: np.random.Generator) -> Bandpass:
         """Return a light source and bands that the phantoms allow, for a `variant`."""
         seen = self.mixtures[rng.choice(len(self.mixtures), p=self.mixture_chance)]
-        centres_nm = np.r_[model.wavelength_nm[0] + rng.normal(0, _SOURCE_ERROR_NM), seen.wavelength_nm + seen.offset_nm]
+        centres_nm = np.r_[
+            model.wavelength_nm[0] + rng.normal(0, _SOURCE_ERROR_NM), seen.wavelength_nm + seen.offset_nm
+        ]
         widths_nm = np.r_[rng.uniform(*_SOURCE_WIDTH_NM), np.full_like(seen.wavelength_nm, seen.fwhm_nm)]
         return Bandpass.gaussian(centres_nm, widths_nm * rng.uniform(0.85, 1.15))
 
@@ -225,4 +227,6 @@ def fit_surrogate(study: Study, recipe: Array | None, *, floor: float) -> Surrog
         best = problem.solve(excited_mua=excited_mua, start=best.x, scatter=scatter)
     _, singular, axes = np.linalg.svd(best.jac, full_matrices=False)
     model, amounts = problem.build(best.x, slice(None), evenly)
-    return SurrogateFit(model, amounts, sources_nm, chance, mixtures, mixture_chance, problem, best.x, axes.T / singular)
+    return SurrogateFit(
+        model, amounts, sources_nm, chance, mixtures, mixture_chance, problem, best.x, axes.T / singular
+    )

@@ -103,13 +103,15 @@ def train_network(
 def _epochs(runs: dict[int, FoldRun], saved: Checkpoint, threads: int) -> Iterator[int]:
     """Train folds side by side, from where they were saved. Yield the number of epochs that they have finished."""
     for number, run in runs.items():
-        run.prepare(threads)
+        run.prepare()
         if number == 0 and run.options.augmentation.tissue:
             run.sampler.say_what_is_assumed()
         for name, fit in run.fits.items():
             if state := saved.file.group(f"{number}/{name}"):
                 fit.resume(state)
     while unfinished := [(run, name) for run in runs.values() for name, fit in run.fits.items() if not fit.done]:
+        for run in runs.values():
+            run.stock(threads)
         list(ordered_map(lambda job: FoldRun.epoch(*job), unfinished, threads=threads))
         saved.keep({number: run.state() for number, run in runs.items()})
         yield sum(len(fit.errors) for run in runs.values() for fit in run.fits.values())

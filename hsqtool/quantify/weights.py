@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.model import ModelFile
 from hsqtool.optics.tissue_kinds import KINDS
-from hsqtool.quantify.features import OUTPUTS
+from hsqtool.quantify.features import STATED
 
 Arrays = dict[str, NDArray[Any]]
 NETWORKS = ("full", "compact")
@@ -37,7 +37,7 @@ def compact_units(weights: Mapping[str, NDArray[Any]]) -> tuple[int, int]:
 def upgraded(model: ModelFile) -> ModelFile:
     """Return a model in today's layout. One from 1.0.0 keeps its concentrations, and gets a wider uncertainty.
 
-    Its networks gain inputs that they ignore, and outputs which say that no part of the uncertainty averages away.
+    Its networks gain inputs that they ignore, and an output which says that no part of the uncertainty averages away.
     """
     if "tissue_kinds" in model.details:
         return model
@@ -45,11 +45,11 @@ def upgraded(model: ModelFile) -> ModelFile:
     drift = _DRIFT_PERCENT * model.details["scores"]["change_per_percent_reflectance"]
     for network in NETWORKS:
         first, last = (f"{network}/{_DENSE_PART[network]}{number}" for number in (0, 4))
-        arrays[f"{first}.weight"] = np.pad(arrays[f"{first}.weight"], [(0, 0), (0, len(KINDS))])
-        arrays[f"{last}.weight"] = np.pad(arrays[f"{last}.weight"], [(0, OUTPUTS - 3), (0, 0)])
+        arrays[f"{first}.weight"] = np.pad(arrays[f"{first}.weight"], [(0, 0), (0, STATED + len(KINDS))])
+        arrays[f"{last}.weight"] = np.pad(arrays[f"{last}.weight"], [(0, 1), (0, 0)])
         attenuation, correction, uncertainty = arrays[f"{last}.bias"]
         uncertainty += np.log(arrays.pop(f"uncertainty_scale/{network}"))
-        arrays[f"{last}.bias"] = np.array([attenuation, correction, uncertainty, 0, 0, -12], np.float32)
+        arrays[f"{last}.bias"] = np.array([attenuation, correction, uncertainty, -12], np.float32)
         arrays[f"relative_uncertainty/{network}"] = np.array(math.hypot(_UNTRAINED_FOR_TISSUE, drift))
     lacking = {"tissue": False, "knows_scattering": False, "excitation_nm": None, "from_1_0_0": True}
     return replace(model, arrays=arrays, details={**model.details, **lacking, "tissue_kinds": list(KINDS)})
