@@ -11,7 +11,7 @@ from hsqtool.quantify.surrogate import Array
 from hsqtool.quantify.virtual import Spectra
 
 DRIFT = 0.02
-"""The default for a lamp's change since the white. Repeated scans of a forearm differ by 1.5-3% (Cooksey et al. 2017)."""
+"""A lamp's usual change since the white. Repeated scans of a forearm differ by 1.5-3% (Cooksey et al. 2017)."""
 _DISTANCE_SD = 0.04
 """A mouse 5 mm nearer the lights gets about 5% more of both."""
 _STEEPEST = np.radians(50)

@@ -37,13 +37,22 @@ class Uncertainty(NamedTuple):
     per_misfit
         A multiple of the standard error that the fit's residuals would mean if they were noise. Autofluorescence
         is smooth, and misleads more.
+    per_uM
+        A further share for each µM. Much dye shades itself, so a high reading may mean a far higher concentration.
     least_uM
         A constant, for a fit that has no residuals.
     """
 
     relative: float
     per_misfit: float
+    per_uM: float = 0.0
     least_uM: float = 0.0
+
+    def of(self, concentration_uM: Block, misfit_uM: Block) -> Block:
+        """Return the uncertainty of readings, in µM."""
+        square = concentration_uM**2
+        shares = self.relative**2 + self.per_uM**2 * square
+        return np.sqrt(shares * square + (self.per_misfit * misfit_uM) ** 2 + self.least_uM**2)
 
 
 UNTRIED = Uncertainty(relative=0.8, per_misfit=2.0)
@@ -163,7 +172,7 @@ class DualBand:
 
     @cached_property
     def _projections(self) -> tuple[NDArray[np.float32], NDArray[np.float32], float]:
-        """An orthonormal basis, ``(band, component)``, what turns its amounts into the basis's, and the first's gain."""
+        """An orthonormal basis, what turns its amounts into those of `basis`, and the first one's gain for noise."""
         orthonormal, triangle = np.linalg.qr(self.basis.T)
         to_amounts = np.linalg.inv(triangle).T
         return orthonormal.astype(np.float32), to_amounts.astype(np.float32), float(np.linalg.norm(to_amounts[:, 0]))
@@ -236,8 +245,7 @@ class DualBand:
         def solve(block: Block, by: Block) -> Block:
             with np.errstate(over="ignore", invalid="ignore"):
                 amounts, misfit = self._solve(block, by)
-                variance = (parts.relative * amounts[..., 0]) ** 2 + (parts.per_misfit * misfit) ** 2
-                bands = np.dstack([amounts, np.sqrt(variance + parts.least_uM**2)])
+                bands = np.dstack([amounts, parts.of(amounts[..., 0], misfit)])
             bands[np.abs(amounts[..., 0]) > limit_uM] = np.nan
             return bands
 

@@ -8,7 +8,8 @@ from hsqtool.quantify.samples import Augmentation, Sampler
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
 
-_PAIRS = 4000
+_PAIRS = 6000
+_TINY = 1e-9
 _WITHIN_ONE, _WITHIN_THREE = 0.68, 0.97
 
 
@@ -29,13 +30,20 @@ def tried_on_tissue(model: DualBand, study: Study, *, seed: int = 0) -> Uncertai
     tissues = sampler.tissues(_PAIRS, np.random.default_rng(seed))
     found, misfit = model.on_spectra(study.wavelength_nm, tissues.fluorescence, tissues.reflectance)
     truth, doses = tissues.concentration_uM, study.concentration_uM[study.concentration_uM > 0]
-    error = np.abs(found - truth)
-    blank = np.isfinite(found) & (truth == 0)
-    usual = np.isfinite(found) & (truth >= doses.min()) & (np.abs(found) <= model.limit_uM)
+    answered = np.abs(found) <= model.limit_uM
+    blank = answered & (truth == 0)
+    usual = answered & (truth >= doses.min()) & (truth <= doses.max())
+    strong = answered & (truth > doses.max()) & (found > doses.max())
     if not (blank.any() and usual.any()):
         return UNTRIED
-    # With as many basis spectra as bands there is no misfit, and what blanks read must cover other light.
-    per_misfit = max(1.0, _covering(error[blank] / misfit[blank])) if model.has_misfit else 0.0
-    unexplained = np.sqrt((error**2 - (per_misfit * misfit) ** 2).clip(0))
-    least_uM = 0.0 if model.has_misfit else _covering(error[blank])
-    return Uncertainty(_covering(unexplained[usual] / np.abs(found[usual])), per_misfit, least_uM)
+
+    def unexplained(by: Uncertainty) -> Array:
+        return np.sqrt(((found - truth) ** 2 - by.of(found, misfit) ** 2).clip(0))
+
+    parts, size = Uncertainty(relative=0, per_misfit=0), np.abs(found) + _TINY
+    if model.has_misfit:
+        parts = parts._replace(per_misfit=max(1.0, _covering((size / (misfit + _TINY))[blank])))
+    else:
+        parts = parts._replace(least_uM=_covering(size[blank]))
+    parts = parts._replace(relative=_covering((unexplained(parts) / size)[usual]))
+    return parts._replace(per_uM=_covering((unexplained(parts) / size**2)[strong])) if strong.any() else parts

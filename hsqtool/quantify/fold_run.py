@@ -16,16 +16,16 @@ from hsqtool.quantify import splits
 from hsqtool.quantify.device import moved, upload
 from hsqtool.quantify.features import Features, Floats
 from hsqtool.quantify.fitting import COVERAGE, Batch, Fit, load_weights
-from hsqtool.quantify.networks import COMPACT_UNITS, HSQFNet, compact_network
+from hsqtool.quantify.networks import HSQFNet, compact_network
 from hsqtool.quantify.novelty import Novelty
 from hsqtool.quantify.predict import METHOD, Network, Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler, Samples
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.virtual import REACH, signal_floor
-from hsqtool.quantify.weights import NETWORKS, Arrays, compact_units
+from hsqtool.quantify.weights import NETWORKS, Arrays
 
 _EPOCH_SAMPLES = 25_600
-_COMPACT_STEPS, _COMPACT_BATCH = 1200, 1024
+_COMPACT_STEPS, _COMPACT_BATCH = 1200, 2048
 """An epoch of the compact network takes about as long as one of HS-QFNet, beside which it runs."""
 _POOL_VALUES, _DRAWN_AT_ONCE = 20_000_000, 10_000
 _EPOCHS_OF_A_POOL = 6
@@ -66,15 +66,14 @@ class FoldRun:
         self.seed, self.bands = (options.seed, number), len(study.wavelength_nm)
         self.architecture = {"attention": options.attention, "reflectance": options.reflectance}
         self._pool: int | None = None
-        units = compact_units(start.group("compact")) if start else COMPACT_UNITS
         with _SEEDING, torch.random.fork_rng(devices=[]):
             torch.manual_seed(options.seed * 4096 + number)
             full = HSQFNet(self.bands, kinds=len(KINDS), **self.architecture)
-            compact = compact_network(self.bands, kinds=len(KINDS), units=units)
+            compact = compact_network(self.bands, kinds=len(KINDS))
         steps = max(1, _EPOCH_SAMPLES // options.batch_size)
         self.fits = {
             "full": self._fit("full", full, steps=steps, batch_size=options.batch_size, rate=3e-3),
-            "compact": self._fit("compact", compact, steps=_COMPACT_STEPS, batch_size=_COMPACT_BATCH, rate=6e-3),
+            "compact": self._fit("compact", compact, steps=_COMPACT_STEPS, batch_size=_COMPACT_BATCH, rate=1e-2),
         }
 
     def _fit(self, name: str, network: nn.Module, *, steps: int, batch_size: int, rate: float) -> Fit:

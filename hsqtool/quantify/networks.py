@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from hsqtool.quantify.features import OUTPUTS, SUMMARIES
 
 _CHANNELS = 32
-COMPACT_UNITS = (96, 64)
 
 
 def _convolution(before: int, after: int) -> nn.Sequential:
@@ -76,6 +75,6 @@ class HSQFNet(nn.Module):
         return self.head(torch.cat([self.trunk(fused).flatten(1), inputs[:, 2 * self.bands :]], 1))
 
 
-def compact_network(bands: int, *, kinds: int = 0, units: tuple[int, ...] = COMPACT_UNITS) -> nn.Sequential:
-    """Return the dense network that `numerics.network.run_dense` runs without torch."""
-    return _dense(2 * bands + SUMMARIES + kinds, *units)
+def compact_network(bands: int, *, kinds: int = 0) -> nn.Sequential:
+    """Return the dense network that `numerics.network.run_dense` runs without torch. A larger one is no better."""
+    return _dense(2 * bands + SUMMARIES + kinds, 48, 32)

@@ -19,7 +19,7 @@ from hsqtool.quantify.features import Features, Floats, decode, empty_rows, libr
 from hsqtool.quantify.novelty import Novelty
 from hsqtool.quantify.scattering import MAP_ERROR, plausible, stated
 from hsqtool.quantify.setup import NO_SCATTERING, SAME_EXCITATION_NM, excitation_of
-from hsqtool.quantify.weights import Arrays, compact_units, for_tissue, upgraded
+from hsqtool.quantify.weights import Arrays, for_tissue, upgraded
 
 if TYPE_CHECKING:
     from hsqtool.quantify.device import Streams
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 METHOD = "hsqfnet"
 BANDS = ("concentration_uM", "uncertainty_uM", "novelty", "shared_uncertainty_uM")
 Network = Literal["auto", "compact", "full"]
-_VALUES_AT_ONCE, _DEVICE_VALUES_AT_ONCE = 1 << 15, 1 << 21
+_VALUES_AT_ONCE, _DEVICE_VALUES_AT_ONCE = 1 << 17, 1 << 21
 _LEAST_SHARED = 0.3
 """Of the uncertainty. Where noise is nearly all of it, what is left cannot be told by subtraction."""
 _FAMILIAR_GLOW = 0.75
@@ -230,13 +230,9 @@ def _torch_network(model: ModelFile, name: str, tissue: str | None, device: str)
     from hsqtool.quantify.networks import HSQFNet, compact_network
 
     torch.set_num_threads(1)  # blocks run on threads already
-    bands, weights = len(model.arrays["wavelength_nm"]), _weights(model, name, tissue)
-    network: torch.nn.Module
-    if name == "full":
-        network = HSQFNet(bands, **model.details["architecture"])
-    else:
-        network = compact_network(bands, units=compact_units(weights))
-    load_weights(network, weights)
+    bands = len(model.arrays["wavelength_nm"])
+    network = HSQFNet(bands, **model.details["architecture"]) if name == "full" else compact_network(bands)
+    load_weights(network, _weights(model, name, tissue))
     network.to(device)
     return lambda inputs: outputs(network, torch.as_tensor(inputs).T)
 

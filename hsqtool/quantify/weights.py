@@ -29,11 +29,6 @@ def for_tissue(weights: Mapping[str, NDArray[Any]], network: str, kinds: Sequenc
     return {**weights, weight: np.ascontiguousarray(features), bias: weights[bias] + added}
 
 
-def compact_units(weights: Mapping[str, NDArray[Any]]) -> tuple[int, int]:
-    """Return the sizes of a compact network's hidden layers."""
-    return len(weights["0.bias"]), len(weights["2.bias"])
-
-
 def upgraded(model: ModelFile) -> ModelFile:
     """Return a model in today's layout. One from 1.0.0 keeps its concentrations, and gets a wider uncertainty.
 
