@@ -75,7 +75,7 @@ def blood_mua(
     return fraction * (packed(whole, vessel_diameter_mm) if vessel_diameter_mm else whole)
 
 
-def packed(mua_per_mm: Array, diameter_mm: ArrayLike) -> Array:
+def packed(mua_per_mm: Array, diameter_mm: Array | float) -> Array:
     """Return the absorption that a pigment seems to have when it lies in cells or vessels of a diameter above zero."""
     return -np.expm1(-mua_per_mm * diameter_mm) / diameter_mm
 

@@ -8,7 +8,7 @@ these tissues cannot lean on a detail of any table.
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hsqtool.optics import materials
 from hsqtool.optics.absorbers import absorber_mua
@@ -69,7 +69,7 @@ class Tissues:
         parts = [_draw(KINDS[name], count, rng) for name, count in zip(names, np.bincount(rows), strict=True)]
         order = np.argsort(np.argsort(rows, kind="stable"))
         columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls))
-        return cls(*(column[order].astype(np.float32) for column in columns))
+        return cls(*(_single(column[order]) for column in columns))
 
     def layers(self, wavelength_nm: ArrayLike) -> Layers:
         """Return the optical properties, ``(tissue, wavelength)``, at wavelengths within `RANGE_NM`."""
@@ -110,10 +110,10 @@ class Tissues:
 
 def _single(values: ArrayLike) -> Array:
     """Return float32, in which a million spectra take half the time."""
-    return np.asarray(values, np.float32)  # type: ignore[return-value]
+    return np.asarray(values, np.float32)
 
 
-def draw_kinds(count: int, rng: np.random.Generator) -> Array:
+def draw_kinds(count: int, rng: np.random.Generator) -> NDArray[np.str_]:
     """Return the names of `count` kinds of tissue, in the shares that assume nothing."""
     return rng.choice(list(KINDS), count, p=[kind.share for kind in KINDS.values()])
 
@@ -127,7 +127,7 @@ def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:
     def uniform(low: float, high: float) -> Array:
         return rng.uniform(low, high, each)
 
-    def chance(share: float) -> Array:
+    def chance(share: float) -> NDArray[np.bool_]:
         return rng.random(each) < share
 
     power = rng.normal(kind.power, _POWER_SD, each).clip(0.2, 3.3)

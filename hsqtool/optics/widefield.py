@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
 from hsqtool.optics import _ordinates as ordinates
 from hsqtool.optics.materials import Array
+
+Values = Array | float
 
 _RATIOS = (1e-5, 300.0)
 """The range of ``mua / musp``, from dilute milk to whole blood in the violet. Beyond it the ends hold."""
@@ -39,11 +40,17 @@ _COLLIMATED, _DIFFUSE = 0, 1
 class Layers(NamedTuple):
     """Optical properties in 1/mm, as arrays that broadcast together. Without a top layer, the medium is uniform."""
 
-    mua: ArrayLike
-    musp: ArrayLike
-    top_mua: ArrayLike = 0.0
-    top_musp: ArrayLike = 1.0
-    top_mm: ArrayLike = 0.0
+    mua: Array
+    musp: Values
+    top_mua: Values = 0.0
+    top_musp: Values = 1.0
+    top_mm: Values = 0.0
+
+    def split_first(self) -> tuple["Layers", "Layers"]:
+        """Return the layers at the first of the wavelengths along the last axis, the excitation, and at the rest."""
+        *spectra, _ = np.broadcast_arrays(*self)
+        first, rest = ([spectrum[..., part] for spectrum in spectra] for part in (slice(1), slice(1, None)))
+        return Layers._make([*first, self.top_mm]), Layers._make([*rest, self.top_mm])
 
 
 class Light(NamedTuple):
@@ -69,7 +76,7 @@ class WideField:
     Examples
     --------
     >>> model = wide_field(n=1.4, g=0.9)
-    >>> model.reflectance(Layers(mua=[0.01, 0.1], musp=1.0)).round(2).tolist()
+    >>> model.reflectance(Layers(mua=np.array([0.01, 0.1]), musp=1.0)).round(2).tolist()
     [0.6, 0.25]
     """
 
@@ -88,7 +95,7 @@ class WideField:
         fluorophore's absorption at the excitation, its quantum yield and the share of its emission per nm.
         """
         entering, leaving = self._light(excitation, _COLLIMATED), self._light(emission, _DIFFUSE)
-        top = (entering.top_fluence * leaving.top_fluence) @ (_NODE_WEIGHTS / 2) * np.asarray(emission.top_mm)
+        top = (entering.top_fluence * leaving.top_fluence) @ (_NODE_WEIGHTS / 2) * emission.top_mm
         lower = sum(
             entering.amplitude[..., i] * leaving.amplitude[..., j] / (entering.rate_per_mm[..., i] + rate)
             for j, rate in enumerate(np.moveaxis(leaving.rate_per_mm, -1, 0))

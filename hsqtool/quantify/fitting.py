@@ -116,7 +116,7 @@ class Fit:
             batch = training.take(index)
             found = decode(self.network(batch.inputs).T, batch.signal, batch.level, batch.factor)
             self.optimiser.zero_grad()
-            _loss(found, batch, twins).backward()  # type: ignore[no-untyped-call]
+            _loss(found, batch, twins).backward()
             nn.utils.clip_grad_norm_(self.network.parameters(), 5.0, foreach=True)
             self.optimiser.step()
         group["lr"] = rate

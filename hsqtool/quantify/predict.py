@@ -206,7 +206,7 @@ class _Checked:
         self.predictor, self.agreed = predictor, False
         self.host = Predictor.from_file(predictor.model, cast(Network, predictor.network), tissue=predictor.tissue)
 
-    def __call__(self, *blocks: Floats, **options: float) -> Floats:
+    def __call__(self, *blocks: Any, **options: Any) -> Floats:
         result = self.predictor.pixels(*blocks, **options)
         if not self.agreed:
             few = np.unravel_index(np.linspace(0, result[..., 0].size - 1, 256, dtype=np.intp), result.shape[:-1])

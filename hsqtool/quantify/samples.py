@@ -204,10 +204,10 @@ class Sampler:
         clean = clean._replace(musp_per_mm=clean.musp_per_mm * stated)
         if self.adding.tissue:
             clean = self._disturb.with_tissue_light(clean, rng)
-        glow, bounce, *labels = (np.repeat(part.astype(np.float32), 2, axis=0) for part in clean)
+        glow, bounce, truth, signal, musp = (np.repeat(part.astype(np.float32), 2, axis=0) for part in clean)
         noise = rng.standard_normal((2, *glow.shape), np.float32) * np.repeat(level, 2)[:, None]
         glow += noise[0] * np.sqrt(self._noise.read + self._noise.shot * glow.clip(0))
         bounce += noise[1] * np.sqrt(self._noise.bounce_shot * bounce.clip(0))
         glow[:, : self.study.unlit] = 0
         unnamed = np.zeros((len(glow), len(KINDS)), bool)
-        return Samples(glow, bounce, *labels, like_phantom=np.repeat(like_phantom, 2), named=unnamed)
+        return Samples(glow, bounce, truth, signal, musp, np.repeat(like_phantom, 2), unnamed)

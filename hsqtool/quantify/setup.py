@@ -78,7 +78,7 @@ def stated_scattering(table: Manifest) -> list[float | None]:
     mus, g = intralipid(SCATTERING_NM, percent=1.0)
     columns = {
         "musp_per_mm": (1.0, "give it per mm, not per cm"),
-        "intralipid_percent": (mus * (1 - g), "give the lipid in the finished phantom, not the volume of stock"),
+        "intralipid_percent": (float(mus * (1 - g)), "give the lipid in the finished phantom, not the volume of stock"),
     }
     musp = np.full(len(table), np.nan)
     for column, (per_unit, remedy) in columns.items():

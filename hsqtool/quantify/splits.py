@@ -46,7 +46,7 @@ def _check_enough(study: Study) -> None:
 
 def _spare(study: Study, pool: list[int], share: float) -> int:
     """Return how many of a pool of phantoms to set aside: a share, or what training can do without."""
-    return min(round(share * len(pool)), np.count_nonzero(study.concentration_uM[pool]) - _FEWEST_TRAINED)
+    return min(round(share * len(pool)), int(np.count_nonzero(study.concentration_uM[pool])) - _FEWEST_TRAINED)
 
 
 def _fold(study: Study, name: str, test: list[int], rng: np.random.Generator) -> Fold:

@@ -41,10 +41,14 @@ class Departures(NamedTuple):
         """Return the reflectance that is measured."""
         return float(np.exp(self.log_gain)) * ideal + self.stray
 
-    def observe(self, light: WideField, excitation: Layers, emission: Layers) -> tuple[Array, Array, Array]:
-        """Return the measured reflectance, and the escape of fluorescence from the top and the lower layer in mm."""
+    def observe(self, light: WideField, layers: Layers) -> tuple[Array, Array, Array]:
+        """Return the measured reflectance, and the escape of fluorescence from the top and the lower layer in mm.
+
+        `layers` are ``(sample, 1 + band)``, with the excitation first.
+        """
+        excitation, emission = layers.split_first()
         ideal, escape = light.spectra(excitation, emission)
-        factor = light.reflectance(excitation) ** self.entering * np.asarray(excitation.musp) ** self.scattering
+        factor = light.reflectance(excitation) ** self.entering * excitation.musp**self.scattering
         factor = factor * ideal**self.leaving
         return self.reflectance(ideal), factor * escape.top_mm, factor * escape.lower_mm
 
@@ -81,9 +85,8 @@ class Surrogate:
 
     def spectra(self, mua: Array, musp_per_mm: Array) -> tuple[Array, Array]:
         """Return the escape in mm and the reflectance, from ``(sample, 1 + band)`` absorption."""
-        mua, musp = np.maximum(mua, 0), musp_per_mm * self.scattering_shape
-        excitation, emission = Layers(mua[:, :1], musp[:, :1]), Layers(mua[:, 1:], musp[:, 1:])
-        reflectance, _, escape = self.departures.observe(self.light, excitation, emission)
+        layers = Layers(np.maximum(mua, 0), musp_per_mm * self.scattering_shape)
+        reflectance, _, escape = self.departures.observe(self.light, layers)
         return escape, reflectance
 
     def predict(self, amounts: Array) -> tuple[Array, Array]:

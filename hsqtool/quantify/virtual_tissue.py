@@ -6,7 +6,7 @@ from scipy.interpolate import CubicSpline
 
 from hsqtool.cube.errors import DataError
 from hsqtool.optics.tissue import RANGE_NM, SURFACES, Tissues
-from hsqtool.optics.widefield import Layers, wide_field
+from hsqtool.optics.widefield import wide_field
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array, Surrogate
 from hsqtool.quantify.virtual import OVERREACH, Spectra, VirtualPhantoms
@@ -53,11 +53,9 @@ def _seen(phantoms: VirtualPhantoms, tissues: Tissues, rng: np.random.Generator)
     bare = bands.layers(tissues.layers(bands.grid_nm))
     added = (amount * dye_mua).astype(np.float32)
     dyed = bare._replace(mua=bare.mua + added, top_mua=bare.top_mua + tissues.top_dye * added)
-    excitation = Layers(*(np.asarray(part)[:, :1] for part in dyed))
-    emission = Layers(*(np.asarray(part)[:, 1:] for part in dyed[:-1]), dyed.top_mm)
 
     n, g = SURFACES[rng.integers(len(SURFACES))]
-    bounce, top_escape, lower_escape = model.departures.observe(wide_field(n=n, g=g), excitation, emission)
+    bounce, top_escape, lower_escape = model.departures.observe(wide_field(n=n, g=g), dyed)
     glow = amount * dye_emission * (tissues.top_dye * top_escape + lower_escape)
     # If the phantoms scatter more than was thought, their dye absorbs more, and less of it gives these spectra.
     concentration_uM *= np.exp(rng.normal(0, phantoms.fit.log_scale_sd, count))

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.writer import write_cube
 from hsqtool.quantify.dualband_fit import DualBandOptions, fit_dualband
+from hsqtool.quantify.setup import Setup
 from hsqtool.quantify.study import Phantom, Study
 
 UNIT = 50 * np.exp(-0.5 * ((BANDS - 635) / 12) ** 2)
@@ -47,20 +49,41 @@ def test_the_fit_finds_the_exponents_at_any_scale(a, b, scale):
 def test_a_blank_gives_the_autofluorescence():
     model = fit_dualband(study_of([*MEDIA, (0.2, 0.6, 0)], glow=1.0))
     result = model.concentration(*cubes(*obeying(0.25, 0.55, 0.5, glow=3.0)))
-    assert result.meta.band_name.tolist() == ["concentration_uM", "autofluorescence"]
-    np.testing.assert_allclose(result.load().ravel(), [0.5, 3], rtol=0.02)
+    assert result.meta.band_name.tolist() == ["concentration_uM", "autofluorescence", "uncertainty_uM"]
+    np.testing.assert_allclose(result.load().ravel()[:2], [0.5, 3], rtol=0.02)
 
 
 def test_pixels_far_from_the_phantoms_are_nan():
     model = fit_dualband(study_of(MEDIA), DualBandOptions(fit_nm=(600, 700)))
     pair = cubes(*np.concatenate([obeying(0.2, 0.6, 5), obeying(0.01, 0.6, 5), obeying(0.2, 0.6, 500)], 1))
-    np.testing.assert_allclose(model.concentration(*pair).load().ravel(), [5, np.nan, np.nan], rtol=1e-4)
-    np.testing.assert_allclose(model.concentration(*pair, extrapolate=True).load().ravel(), [5, 5, 500], rtol=1e-4)
+    np.testing.assert_allclose(model.concentration(*pair).load()[:, 0, 0], [5, np.nan, np.nan], rtol=1e-4)
+    np.testing.assert_allclose(model.concentration(*pair, extrapolate=True).load()[:, 0, 0], [5, 5, 500], rtol=1e-4)
 
 
 def test_one_medium_cannot_give_exponents():
     with pytest.raises(DataError, match="add other media"):
         fit_dualband(study_of([(0.2, 0.6, dose) for dose in (1, 2, 4, 8)]))
+
+
+def test_the_excitation_band_follows_a_known_excitation_and_is_named_as_the_cure():
+    def phantom(blue, red, dose):
+        glow, bounce = obeying(blue, red, dose)
+        return Phantom("p", dose, glow, np.where(BANDS < 480, np.float32(0.7), bounce))  # no medium differs at first
+
+    study = Study([phantom(*medium) for medium in MEDIA], BANDS, CONDITIONS)
+    with pytest.raises(DataError, match=r"420-440 .* --excitation-band-nm"):
+        fit_dualband(study)
+    model = fit_dualband(replace(study, setup=Setup(excitation_nm=508)))
+    assert model.excitation_nm.tolist() == [500, 510, 520]
+    np.testing.assert_allclose(model.exponents, (0.7, 0.4), atol=1e-4)
+
+
+def test_the_uncertainty_is_the_noise_when_nothing_else_is_wrong(rng):
+    model = fit_dualband(study_of(MEDIA))
+    model = replace(model, details={**model.details, "uncertainty": {"relative": 0, "per_misfit": 1}})
+    glow, bounce = (np.repeat(part, 4000, axis=0) for part in obeying(0.2, 0.6, 5))
+    concentration, uncertainty = model.concentration(*cubes(rng.normal(glow, 2), bounce)).load()[:, 0].T
+    assert uncertainty.mean() == pytest.approx(concentration.std(), rel=0.05)
 
 
 def test_explicit_exponents_with_two_basis_spectra():
@@ -72,7 +95,7 @@ def test_explicit_exponents_with_two_basis_spectra():
         "hsqtool convert f.hdr | hsqtool correct-dualband --reflectance r.hdr --exponents 0.7,0.4 --basis basis.csv"
         " --excitation-band-nm 460:480 --emission-band-nm 620:640 --mask mask.tif --save-corrected s.h5 -o c.h5"
     )
-    np.testing.assert_allclose(load_h5("c.h5"), [[[5, 2], [5, 2]], [[np.nan] * 2, [5, 2]]], rtol=1e-4)
+    np.testing.assert_allclose(load_h5("c.h5")[..., :2], [[[5, 2], [5, 2]], [[np.nan] * 2, [5, 2]]], rtol=1e-4)
     np.testing.assert_allclose(load_h5("s.h5")[0, 0], 5 * UNIT + 2 * GLOW, rtol=1e-5)
     assert "either --model" in refused("hsqtool correct-dualband f.hdr --reflectance r.hdr --exponents 1,1 -o d.h5", 2)
 
@@ -96,7 +119,7 @@ def test_training_with_a_dilution_series():
     assert report["cross_validation"]["mae_uM"]["dualband"] < 1e-3
     assert json.loads(shell("cat m.h5 | hsqtool info --json").stdout)["excitation_nm"] == [470]
     done = shell("hsqtool correct-dualband f3.h5 --reflectance r3.h5 --model m.h5 -o c.h5")
-    assert load_h5("c.h5").item() == pytest.approx(8, rel=1e-4)
+    assert load_h5("c.h5")[..., 0].item() == pytest.approx(8, rel=1e-4)
     assert "assuming" in done.stderr
     assert "correct-dualband" in refused("hsqtool predict f3.h5 --reflectance r3.h5 --model m.h5 -o c.h5")
     assert "an input" in refused("hsqtool train p.csv --method dualband -o f1.h5")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from diffusion import autofluorescence, spectra
+from diffusion import autofluorescence, spectra, tissue_spectra
+from phantom_studies import ARRAY, FIRST_DAY, measure, study_of, unseen
 from support import BANDS, load_h5, refused, shell
 
 from hsqtool.cli._device import Device, for_networks
@@ -19,44 +20,17 @@ from hsqtool.cube.meta import Meta
 from hsqtool.cube.model import read_model, write_model
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
-from hsqtool.quantify import device, predict, splits, training
+from hsqtool.quantify import device, fold_run, predict, splits, training
 from hsqtool.quantify.dualband_fit import fit_dualband
 from hsqtool.quantify.features import decode
 from hsqtool.quantify.predict import Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler
-from hsqtool.quantify.study import Phantom, Study, read_study
+from hsqtool.quantify.study import Phantom, read_study
 from hsqtool.quantify.training import NetworkOptions, train_network
 
-ARRAY = list(itertools.product((0.25, 0.5, 1, 2), (0.5, 1), (1, 2, 4, 8, 16)))
-FIRST_DAY = {"exposure_ms": [200.0], "irradiance_mw_per_cm2": [10.0]}
-CONDITIONS = {"units": "counts/ms/(mW/cm2)", "integer": False, "divided_by": FIRST_DAY}
-
-
-def measure(glow, bounce, rng):
-    """Add the shot noise of about 100,000 electrons; fluorescence is per ms and mW/cm2."""
-    glow, bounce = (
-        x + rng.normal(size=x.shape) * np.sqrt((x + 1e-3) / full) for x, full in ((glow, 1e5), (bounce, 4e5))
-    )
-    return np.float32(3 * glow), np.float32(bounce)
-
-
-def study_of(recipes=ARRAY, bands=slice(None)):
-    rng = np.random.default_rng(0)
-    phantoms = [
-        Phantom(
-            f"p{index}",
-            dose,
-            *(x[:, bands] for x in measure(*spectra(lipid, blood, np.full(200, dose)), rng)),
-            (lipid, blood),
-        )
-        for index, (lipid, blood, dose) in enumerate(recipes)
-    ]
-    return Study(phantoms, BANDS[bands], CONDITIONS, recipe_names=("lipid", "blood"))
-
-
-def unseen(rng, low=1.0, high=16.0, count=3000):
-    dose = np.geomspace(low, high, count) if low else np.linspace(0, high, count)
-    return dose, *spectra(2 ** rng.uniform(-2, 1, count), rng.uniform(0.5, 1, count), dose)
+PHANTOM_ERROR_UM = {"compact": 0.6, "full": 1.0}
+"""After the short training of these tests."""
+STEADY = Augmentation(tissue=False, reflectance_drift=0)
 
 
 @pytest.fixture(scope="module")
@@ -64,25 +38,83 @@ def trained():
     return train_network(study_of(), NetworkOptions(epochs=8))
 
 
+@pytest.fixture(scope="module")
+def steady():
+    return train_network(study_of(), NetworkOptions(epochs=6, augmentation=STEADY))
+
+
 @pytest.fixture
 def quickly(monkeypatch):
-    monkeypatch.setattr(training, "_EPOCH_SAMPLES", 1024)
-    monkeypatch.setattr(training, "_COMPACT_STEPS", 30)
+    monkeypatch.setattr(fold_run, "_EPOCH_SAMPLES", 1024)
+    monkeypatch.setattr(fold_run, "_COMPACT_STEPS", 30)
+
+
+def tissues(rng, low=1.0, high=16.0, count=3000):
+    """Return concentrations, scattering, and spectra at a distance and under a lamp that are a little off."""
+    dose, musp = np.geomspace(low, high, count), 1.7 * 1.5 ** rng.normal(size=count)
+    glow, bounce = tissue_spectra(musp, 2 ** rng.uniform(-0.5, 2, count), dose)
+    near, lamp = rng.normal(1, [[[0.03]], [[0.015]]], (2, count, 1))
+    return dose, musp[:, None], measure((glow + autofluorescence(bounce)) * near, (bounce + 0.005) * near * lamp, rng)
+
+
+def test_steady_phantoms_are_read_to_the_noise(steady, rng):
+    dose, glow, bounce = unseen(rng)
+    result = Predictor.from_file(steady[0]).pixels(*measure(glow, bounce, rng))
+    error = np.abs(result[:, 0] - dose)
+    assert error.mean() < 0.2
+    assert 0.58 < np.mean(error < result[:, 1]) < 0.85
+    assert steady[1]["test"]["compact"]["mae_uM"] < steady[1]["test"]["dualband"]["mae_uM"] / 3
+    with pytest.raises(DataError, match="without --no-tissue"):
+        Predictor.from_file(steady[0], tissue="skin")
 
 
 @pytest.mark.parametrize("network", ["compact", "full"])
-def test_between_the_phantoms_down_to_zero_and_under_autofluorescence(trained, network, rng):
+def test_tissue_alone_and_with_its_scattering(trained, network, rng):
+    predict, (dose, musp, pair) = Predictor.from_file(trained[0], network).pixels, tissues(rng)
+    for result, most in ((predict(*pair), 0.35), (predict(*pair, musp), 0.18)):
+        error = np.abs(result[:, 0] - dose)
+        assert np.isnan(error).mean() < 0.03
+        assert np.nanmedian(error / dose) < most
+        assert np.nanmedian(result[:, 1] / result[:, 0]) < 2 * most
+        assert np.mean(error < result[:, 1]) > 0.55 and np.mean(error > 3 * result[:, 1]) < 0.04
+
+
+def test_a_named_tissue_brings_its_usual_scattering(trained, rng):
+    pair = tissues(rng)[2]
+    muscle, brain = (Predictor.from_file(trained[0], tissue=name).pixels(*pair)[:, 0] for name in ("muscle", "brain"))
+    assert np.nanmedian(brain / muscle) == pytest.approx(1.8 / 1.15, rel=0.25)
+
+
+@pytest.mark.parametrize("network", ["compact", "full"])
+def test_far_above_the_phantoms_a_pixel_is_right_or_nan(trained, network, rng):
+    predict, (dose, musp, pair) = Predictor.from_file(trained[0], network).pixels, tissues(rng, 20, 5000)
+    phantoms = measure(*unseen(rng, 20, 5000)[1:], rng)
+    for result in (predict(*pair), predict(*pair, musp), predict(*phantoms)):
+        assert np.mean(np.abs(result[:, 0] - dose) > 3 * result[:, 1]) < 0.03
+        assert np.isfinite(result[dose < 40, 0]).mean() > 0.85
+
+
+def test_noise_is_not_shared_but_the_scale_is(trained, rng):
+    predict = Predictor.from_file(trained[0]).pixels
+    for dose, shared_share in ((0, (0.29, 0.8)), (8, (0.95, 1))):
+        concentration, uncertainty, _, shared = predict(*measure(*tissue_spectra(2, 2, np.full(2000, dose)), rng)).T
+        assert shared_share[0] < np.median(shared / uncertainty) <= shared_share[1]
+        assert abs(concentration.mean() - dose) < 3 * shared.mean()
+
+
+@pytest.mark.parametrize("network", ["compact", "full"])
+def test_drifting_phantoms_down_to_zero_and_under_autofluorescence(trained, network, rng):
     predict = Predictor.from_file(trained[0], network).pixels
     dose, glow, bounce = unseen(rng)
+    bounce *= rng.normal(1, 0.02, (len(dose), 1))
     result = predict(*measure(glow, bounce, rng))
     error = np.abs(result[:, 0] - dose)
-    assert error.mean() < 0.2
-    # Over eight seeds of this short training, 70-72% and 77-84% of errors were within the uncertainty.
-    assert 0.58 < np.mean(error < result[:, 1]) < {"compact": 0.8, "full": 0.9}[network]
+    assert error.mean() < PHANTOM_ERROR_UM[network]
+    assert 0.6 < np.mean(error < result[:, 1]) < 0.97
     photoproduct = 0.3 * glow.max(1, keepdims=True) * np.exp(-0.5 * ((BANDS - 675) / 11) ** 2)
     assert (
         np.abs(predict(*measure(glow + 4 * autofluorescence(bounce) + photoproduct, bounce, rng))[:, 0] - dose).mean()
-        < 0.3
+        < 1.25 * PHANTOM_ERROR_UM[network]
     )
     dose, glow, bounce = unseen(rng, 0, 0.6)
     assert np.abs(predict(*measure(glow + autofluorescence(bounce), bounce, rng))[:, 0] - dose).mean() < 0.1
@@ -120,7 +152,7 @@ def test_the_report_compares_methods_on_unseen_phantoms(trained):
     assert sorted(itertools.chain(*report["split"].values())) == sorted(f"p{index}" for index in range(40))
     for method in ("compact", "full", "dualband"):
         assert [row["name"] for row in report["test"][method]["phantoms"]] == report["split"]["test"]
-    assert report["test"]["compact"]["mae_uM"] < report["test"]["dualband"]["mae_uM"] / 3
+    assert report["test"]["compact"]["mae_uM"] < report["test"]["dualband"]["mae_uM"]
     assert model.details["network"] == "compact"
 
 
@@ -149,6 +181,47 @@ def test_a_second_day_at_twice_the_exposure_and_less_power(trained, rng):
     assert "calibrate" in refused("hsqtool predict day2.h5 --reflectance r.h5 --model net.h5 -o c.h5")
 
 
+def test_scattering_as_a_number_a_map_or_a_probe_result(trained, rng):
+    write_model(trained[0], "net.h5")
+    musp = np.tile([[1.2], [2.4]], (8, 1, 1))
+    glow, bounce = measure(*tissue_spectra(musp[..., 0], 2, np.full((8, 2), 5.0)), rng)
+    settings = {key: value * 31 for key, value in FIRST_DAY.items()}
+    write_cube(Cube.from_array(glow * 2000, Meta(wavelength_nm=BANDS, **settings)), "f.h5")
+    write_cube(Cube.from_array(bounce, Meta(wavelength_nm=BANDS)), "r.h5")
+    musp[0] = np.nan
+    write_cube(Cube.from_array(musp), "musp.tif")
+    Path("probe.csv").write_text("wavelength_nm,musp2_per_mm,musp2_per_mm_low,musp2_per_mm_high\n500,2.4,2.3,2.5\n")
+    line = "hsqtool predict f.h5 --reflectance r.h5 --model net.h5 --tissue Tumor -o c.h5 --musp-per-mm"
+
+    def mapped(rest):
+        shell(f"{line} {rest}")
+        return load_h5("c.h5")
+
+    by_map, by_number, vague = mapped("musp.tif"), mapped("2,4"), mapped("2.4 --musp-error 50%")
+    assert np.isnan(by_map[0, :, 0]).all()
+    np.testing.assert_allclose(by_map[1:, :, 0], 5, rtol=0.25)
+    np.testing.assert_allclose(by_number[1:, 1, 0], by_map[1:, 1, 0], rtol=1e-4)
+    np.testing.assert_allclose(mapped("probe.csv")[..., 0], by_number[..., 0], rtol=1e-4)
+    np.testing.assert_allclose(by_number[1:, 0, 0] / by_map[1:, 0, 0], 2, rtol=0.15)
+    added = (vague[..., 1] ** 2 - by_number[..., 1] ** 2) / vague[..., 0] ** 2
+    np.testing.assert_allclose(added, 0.5**2 - 0.15**2, rtol=1e-3)
+    assert "per cm" in refused(f"{line} 24")
+    assert "skin, mucosa" in refused(f"{line} 2 --tissue bone", 2)
+
+
+def test_eight_phantoms_give_a_test_error(quickly):
+    eight = [ARRAY[index] for index in (1, 8, 14, 15, 22, 29, 33, 36)]
+    report = train_network(study_of(eight), NetworkOptions(epochs=1))[1]
+    assert [len(report["split"][part]) for part in ("training", "validation", "test")] == [7, 0, 1]
+    assert all(np.isfinite(scores["mae_uM"]) for scores in report["test"].values())
+
+
+def test_a_model_from_the_first_release_can_be_fine_tuned(quickly):
+    start = read_model(Path(__file__).parents[1] / "released/1.0.0/network.h5")
+    tuned = train_network(study_of(), NetworkOptions(epochs=1), start=start)[0]
+    assert tuned.details["knows_scattering"] and Predictor.from_file(tuned, tissue="skin").tissue == "skin"
+
+
 def test_predict_needs_no_torch_and_says_what_ran(trained, rng):
     write_model(trained[0], "net.h5")
     glow, bounce = measure(*spectra(0.7, 0.7, np.full((300, 200), 5.0)), rng)
@@ -169,11 +242,11 @@ def test_predict_needs_no_torch_and_says_what_ran(trained, rng):
 
 def test_training_without_recipes(rng):
     study = study_of()
-    study = replace(study, phantoms=[replace(phantom, recipe=None) for phantom in study.phantoms])
-    predict, (dose, glow, bounce) = (
-        Predictor.from_file(train_network(study, NetworkOptions(epochs=4))[0]).pixels,
-        unseen(rng),
-    )
+    study = replace(study, phantoms=[replace(phantom, recipe=None, musp_per_mm=None) for phantom in study.phantoms])
+    predict = Predictor.from_file(train_network(study, NetworkOptions(epochs=4, augmentation=STEADY))[0]).pixels
+    dose, glow, bounce = unseen(rng)
+    with pytest.raises(DataError, match="intralipid_percent, or musp_per_mm"):
+        predict(*measure(glow, bounce, rng), 1.5)
     assert np.abs(predict(*measure(glow, bounce, rng))[:, 0] - dose).mean() < 0.25
 
 
@@ -313,10 +386,10 @@ def test_a_torch_device_gives_the_results_of_numpy(trained, network, rng, monkey
 def test_nothing_is_left_behind_on_the_host(trained, rng):
     """Like a GPU, the meta device refuses to mix its tensors with arrays or the host's tensors. It holds no values."""
     features = device.moved(Predictor.from_file(trained[0]).features, "meta")
-    encoded = features.encode(*(device.upload(part.T, "meta") for part in hard_pixels(rng)))
+    encoded = features.encode(*(device.upload(part.T, "meta") for part in (*hard_pixels(rng), np.ones(600))))
     for name in training.NETWORKS:
-        network = predict._torch_network(trained[0], name, "meta")
-        concentration, _ = decode(network(encoded.inputs), encoded.signal, encoded.level)
+        network = predict._torch_network(trained[0], name, "skin", "meta")
+        concentration = decode(network(encoded.inputs), *encoded[1:]).concentration
         assert concentration.is_meta and concentration.shape == (600,)
 
 

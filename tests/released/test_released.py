@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from studies import hsq
+from support import refused, shell
 
 from hsqtool.cube.reader import open_cube
 
@@ -53,4 +54,23 @@ def test_cubes(release, suffix):
 @pytest.mark.parametrize("result", LINES)
 def test_models(release, result):
     hsq(f"{LINES[result].replace('@', str(release))} -o now.csv")
-    np.testing.assert_allclose(open_cube("now.csv").read(), open_cube(release / result).read(), rtol=5e-3)
+    now, then = open_cube("now.csv"), open_cube(release / result)
+    same = slice(None) if result == "layers.csv" else slice(1)  # of a map, the concentration
+    np.testing.assert_allclose(now.read()[..., same], then.read()[..., same], rtol=5e-3)
+
+
+@pytest.mark.parametrize("result", ["compact.csv", "full.csv", "dualband.csv"])
+def test_the_first_models_own_up_to_their_error_on_tissue(result):
+    """They read about half the truth there."""
+    done = shell(f"hsqtool {LINES[result].replace('@', str(RELEASES[0]))} -o now.h5")
+    cube = open_cube("now.h5")
+    bands = dict(zip(cube.meta.band_name, cube.load().T, strict=True))
+    assert np.all(bands["uncertainty_uM"] >= 0.75 * np.abs(bands["concentration_uM"]))
+    if result != "dualband.csv":
+        assert "Train it again" in done.stderr
+        np.testing.assert_allclose(bands["shared_uncertainty_uM"], bands["uncertainty_uM"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("option", ["--tissue skin", "--musp-per-mm 2"])
+def test_the_first_networks_refuse_what_they_never_learnt(option):
+    assert "again" in refused(f"hsqtool {LINES['compact.csv'].replace('@', str(RELEASES[0]))} {option} -o now.h5")
