@@ -176,7 +176,7 @@ def _summarise(report: dict[str, Any]) -> None:
     if validation := report.get("validation_mae_uM"):
         note(f"validation error in µM: {errors(validation)}")
     if "network" in report:
-        note(f"predict will use the {report['network']} network")
+        note(f"predict will use the {report['network']} network, and give NaN above {report['limit_uM']:.3g} µM")
     if test := report.get("test"):
         by_method = {method: scores["mae_uM"] for method, scores in test.items()}
         count = len(report["split"]["test"])

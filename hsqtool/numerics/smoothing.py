@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ class Smoother:
             weights = inverse @ values
             fits.append(cls(points, width, weights, weights / np.diag(inverse)[:, None]))
         return min(fits, key=lambda fit: float(np.square(fit.leftover).sum()))
+
+    @cached_property
+    def fitted(self) -> Array:
+        """Its values at the points."""
+        return self(self.points)
 
     def __call__(self, points: Array) -> Array:
         return _kernel(points, self.points, self.width) @ self.weights

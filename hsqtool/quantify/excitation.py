@@ -18,7 +18,7 @@ _MATCH = 0.35
 def usual_sources(peak_nm: float) -> tuple[Array, Array]:
     """Return the wavelengths that may have excited a dye with this emission peak, and the chance of each."""
     sources_nm = np.r_[_SOURCES_NM[peak_nm - _LEAST_SHIFT_NM > _SOURCES_NM], peak_nm - _USUAL_SHIFT_NM]
-    chance = 0.01 + np.exp(-0.5 * ((peak_nm - _USUAL_SHIFT_NM - sources_nm) / 20) ** 2)
+    chance = 0.1 + np.exp(-0.5 * ((peak_nm - _USUAL_SHIFT_NM - sources_nm) / 20) ** 2)
     if _PORPHYRIN_PEAK_NM[0] <= peak_nm <= _PORPHYRIN_PEAK_NM[1]:
         chance[sources_nm == _VIOLET_NM] = 10
     return sources_nm, chance / chance.sum()

@@ -21,7 +21,7 @@ from hsqtool.quantify.novelty import Novelty
 from hsqtool.quantify.predict import METHOD, Network, Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler, Samples
 from hsqtool.quantify.study import Study
-from hsqtool.quantify.virtual import REACH, signal_floor
+from hsqtool.quantify.virtual import signal_floor
 from hsqtool.quantify.weights import NETWORKS, Arrays
 
 _EPOCH_SAMPLES = 25_600
@@ -100,9 +100,9 @@ class FoldRun:
         self.validation = self._encode(Samples.join([self.measured, *unseen]))
 
     def _fit_inputs(self, samples: Samples) -> None:
-        study, adding = self.sampler.study, self.options.augmentation
+        study, virtual = self.sampler.study, self.sampler.virtual
         doses = study.concentration_uM[study.concentration_uM > 0]
-        reach_uM = doses.max() * (REACH if adding.virtual_phantoms or adding.tissue else 1)
+        reach_uM = doses.max() * (virtual.reach if virtual else 1)
         samples = samples.only(samples.concentration_uM <= 1.25 * reach_uM)
         self.unit_uM = float(self.start.arrays["unit_uM"] if self.start else np.median(doses))
         self.features = Features.fit(
@@ -176,6 +176,7 @@ class FoldRun:
         plain, brighter = (self._on_measured(model, details["network"], gain)[0] for gain in (1, 1.01))
         details["scores"] = {
             "validation_mae_uM": errors if self.fold.validation else {},
+            "limit_uM": float(self.novelty.limits[3]),
             "surrogate_misfit": self.sampler.virtual and self.sampler.virtual.misfit,
             "change_per_percent_reflectance": float(np.abs(brighter - plain).sum() / np.abs(plain).sum()),
         }

@@ -7,6 +7,8 @@ import numpy as np
 from hsqtool.quantify.features import SUMMARIES, Encoded, Floats, library_of, mean_square
 
 _MARGIN, _NOISE_MARGIN = 1.25, 5.0
+_DARKEST_BLUE, _DARKEST_PEAK, _BRIGHTEST = 0.01, 0.02, 1.2
+"""Outside these reflectances a lack of fluorescence shows nothing: the dye itself may be what absorbs."""
 
 
 def _distances(encoded: Encoded) -> tuple[Floats, Floats]:
@@ -66,6 +68,7 @@ class Novelty:
     def if_blank(self, signal: Floats, reflectance: Floats, familiar_glow: Floats) -> tuple[Floats, Floats]:
         """Return a concentration and its uncertainty for novel pixels: NaN, unless they plainly hold no dye."""
         crude = self.crude_uM * _crude(signal, reflectance, int(self.peak))
-        lit = (reflectance[int(self.peak)] > 0.02) & (library_of(signal).amax(reflectance, 0) < 1.2)
+        lit = (reflectance[0] > _DARKEST_BLUE) & (reflectance[int(self.peak)] > _DARKEST_PEAK)
+        lit &= library_of(signal).amax(reflectance, 0) < _BRIGHTEST
         crude[~(lit & familiar_glow & (abs(crude) < self.blank_uM))] = np.nan
         return crude, abs(crude) + self.blank_uM / 4

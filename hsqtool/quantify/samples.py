@@ -21,6 +21,7 @@ _NAMED_SHARE = 0.35
 """Of the tissues, those whose kind a network is told."""
 _STATED_SHARE = 0.45
 """Of all samples, those whose scattering it is told."""
+_SURE_OF_EXCITATION = 0.8
 _LEAST_NOISE = 5e-4
 
 
@@ -128,7 +129,9 @@ class Sampler:
     def say_what_is_assumed(self) -> None:
         """Note the excitation and the scattering that carry the phantoms over to tissue."""
         study = self.study
-        if study.setup.excitation_nm is None:
+        if self.virtual and self.virtual.fit.source_chance.max() < _SURE_OF_EXCITATION:
+            note(f"{study.name}: does not show what excited it, so tissue will be less certain; give --excitation-nm")
+        elif study.setup.excitation_nm is None:
             note(f"taking the excitation to be at {self.excitation_nm:g} nm; if it is not, give --excitation-nm")
         if study.knows_scattering:
             least, most = np.nanmin(study.musp_per_mm), np.nanmax(study.musp_per_mm)

@@ -33,6 +33,8 @@ _POURED_SD = 0.05
 """Of one phantom's scattering, about what is stated."""
 _SOURCE_ERROR_NM, _SOURCE_WIDTH_NM = 1.0, (2.0, 15.0)
 """From a laser to a filtered LED."""
+_FURTHEST = 12
+"""In standard deviations. Phantoms that are far from ideal must be able to say so."""
 _LOOSE_SD = 3.0
 """Holds a logarithm that the data leave free."""
 
@@ -143,9 +145,10 @@ class _Problem:
             excited = (
                 np.log(mean_medium(model, amounts)[0].clip(1e-9) / excited_mua) / _EXCITED_SD if excited_mua else 0
             )
-            return np.r_[self.misfit(model, amounts) * trust, poured, excited, (values - centre) / sd]
+            unlikely = np.arcsinh((values - centre) / sd)  # with heavy tails, so that clear evidence prevails
+            return np.r_[self.misfit(model, amounts) * trust, poured, excited, unlikely]
 
-        bounds = centre - 4 * sd, centre + 4 * sd
+        bounds = centre - _FURTHEST * sd.clip(None, 1), centre + _FURTHEST * sd.clip(None, 1)
         first = centre if start is None else start
         return least_squares(residuals, first, bounds=bounds, x_scale=sd.clip(None, 1), max_nfev=60, ftol=1e-4)
 

@@ -12,13 +12,17 @@ from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
 from hsqtool.quantify.surrogate_fit import SurrogateFit, fit_surrogate
 
-REACH = 4.0
-"""Training covers concentrations up to this many times the strongest phantom's."""
+_REACH, _WELL_MODELLED = 4.0, 0.02
+"""A model is trusted to this many times the strongest phantom, if it needs no more correction than this."""
 OVERREACH = 40.0
 """A few samples go this far, so that a network does not level off but passes its limit, and the pixel is refused."""
+_NEAR = 1.3
+"""Up to this many times the strongest phantom, the phantoms show what the model gets wrong."""
 _FAINT_SHARE, _STRONG_SHARE = 0.15, 0.15
 _WELL_POURED = 0.008
 """Listed recipes that leave less of the reflectance unexplained than this are taken as they are."""
+_CLEARLY_BETTER = 3.0
+"""Estimated recipes must fit this much better, since they can also explain away half of a lamp's drift."""
 _MOST_ESTIMATED = 100  # estimating recipes takes time as the square of their number
 
 
@@ -37,10 +41,10 @@ class Spectra(NamedTuple):
 
 def _concentrations(known: Array, count: int, rng: np.random.Generator) -> Array:
     """Return concentrations for phantoms: mostly like the known ones, and some from zero to far beyond."""
-    least, most = known[known > 0].min(), 1.3 * known.max()
+    least, most = known[known > 0].min(), _NEAR * known.max()
     faint = least * rng.uniform(-0.4, 1.2, count).clip(0)
     usual = least * (most / least) ** rng.random(count)
-    furthest = np.where(rng.random(count) < 0.6, 1.25 * REACH, OVERREACH) * known.max()
+    furthest = np.where(rng.random(count) < 0.6, 1.25 * _REACH, OVERREACH) * known.max()
     strong = most * (furthest / most) ** rng.random(count)
     choice = rng.random(count)
     return np.select([choice < _FAINT_SHARE, choice > 1 - _STRONG_SHARE], [faint, strong], usual)
@@ -85,10 +89,11 @@ class VirtualPhantoms:
             recipes = recipes[:, np.ptp(recipes, axis=0) > 0]
             if len(recipes) > recipes.shape[1] + 2:
                 fits.append(cls._fitted(listed, recipes, floor))
-        if not fits or fits[0].misfit > _WELL_POURED:
-            some = np.random.default_rng(0).permutation(len(dosed.phantoms))[:_MOST_ESTIMATED]
-            fits.append(cls._fitted(dosed.only(sorted(some)), None, floor))
-        return min(fits, key=lambda fit: fit.misfit)
+        if fits and fits[0].misfit <= _WELL_POURED:
+            return fits[0]
+        some = np.random.default_rng(0).permutation(len(dosed.phantoms))[:_MOST_ESTIMATED]
+        estimated = cls._fitted(dosed.only(sorted(some)), None, floor)
+        return fits[0] if fits and fits[0].misfit < _CLEARLY_BETTER * estimated.misfit else estimated
 
     @classmethod
     def _fitted(cls, study: Study, recipes: Array | None, floor: float) -> "VirtualPhantoms":
@@ -109,6 +114,12 @@ class VirtualPhantoms:
         """The relative scatter of reflectance that neither the model nor its correction explains."""
         return float(np.sqrt(np.mean(self.bounce_residuals.leftover**2)))
 
+    @property
+    def reach(self) -> float:
+        """How many times the strongest phantom the model is trusted to: less, the more it has to be corrected."""
+        correction = np.sqrt(np.mean(self.glow_residuals.fitted[:, self.study.peak_band()] ** 2))
+        return float(1 + (_REACH - 1) * _WELL_MODELLED / max(correction, _WELL_MODELLED))
+
     def draw(self, stray: NDArray[np.bool_], rng: np.random.Generator, *, autofluorescent: bool) -> Spectra:
         """Return one phantom for each of `stray`, which marks those that lie far from the measured media.
 
@@ -127,15 +138,21 @@ class VirtualPhantoms:
         bounce *= np.exp(self.bounce_residuals(points))
         peak = self.study.peak_band()
         signal = escape[:, peak] * amounts[:, -1] * model.emission[-1, peak]
-        return self.scattered(Spectra(glow, bounce, amounts[:, -1] * self.unit_uM, signal, musp[:, 0]), rng)
+        spectra = Spectra(glow, bounce, amounts[:, -1] * self.unit_uM, signal, musp[:, 0])
+        return self.scattered(spectra, rng, unlike=stray | (amounts[:, -1] > _NEAR * known[:, -1].max()))
 
-    def scattered(self, spectra: Spectra, rng: np.random.Generator) -> Spectra:
-        """Return spectra with errors like those that the measured phantoms have left."""
-        count = len(spectra.signal)
-        other, size = rng.integers(len(self.fit.amounts), size=count), rng.normal(size=(count, 1))
-        glow_error = size * self.glow_residuals.leftover[other] * (np.abs(spectra.fluorescence) + self.floor)
-        bounce = spectra.reflectance * np.exp(size * self.bounce_residuals.leftover[other])
-        return spectra._replace(fluorescence=spectra.fluorescence + glow_error, reflectance=bounce)
+    def scattered(self, spectra: Spectra, rng: np.random.Generator, *, unlike: NDArray[np.bool_]) -> Spectra:
+        """Return spectra with errors like those that the measured phantoms have left.
+
+        For samples that are `unlike` them the smooth correction cannot be trusted, so it counts as error too.
+        """
+        other, size = rng.integers(len(self.fit.amounts), size=len(unlike)), rng.normal(size=(len(unlike), 1))
+        glow_error, bounce_error = (
+            size * (residuals.leftover[other] + unlike[:, None] * residuals.fitted[other])
+            for residuals in (self.glow_residuals, self.bounce_residuals)
+        )
+        glow = spectra.fluorescence + glow_error * (np.abs(spectra.fluorescence) + self.floor)
+        return spectra._replace(fluorescence=glow, reflectance=spectra.reflectance * np.exp(bounce_error))
 
     def _amounts(self, stray: NDArray[np.bool_], rng: np.random.Generator) -> Array:
         """Blend the media of three phantoms and move a little, or far if `stray`; then draw a concentration."""

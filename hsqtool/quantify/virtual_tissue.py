@@ -40,7 +40,8 @@ def draw_tissues(phantoms: VirtualPhantoms, kinds: NDArray[np.str_], rng: np.ran
     """Return a tissue of each of `kinds`."""
     groups = np.array_split(kinds, -(-len(kinds) // _SAME_INSTRUMENT))
     parts = [_seen(phantoms, Tissues.draw(group, rng), rng) for group in groups]
-    return phantoms.scattered(Spectra(*map(np.concatenate, zip(*parts, strict=True))), rng)
+    spectra = Spectra(*map(np.concatenate, zip(*parts, strict=True)))
+    return phantoms.scattered(spectra, rng, unlike=np.ones(len(kinds), bool))
 
 
 def _seen(phantoms: VirtualPhantoms, tissues: Tissues, rng: np.random.Generator) -> Spectra:

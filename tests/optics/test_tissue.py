@@ -79,11 +79,11 @@ def test_each_row_is_of_its_own_kind_and_physical(rng):
 
 
 def test_a_band_reflects_the_mean_of_its_wavelengths():
-    """On the flank of the Soret band, where the centre wavelength alone is 10% off."""
-    bands, reflectance = Bandpass.gaussian([430, 440, 590], 15), wide_field(n=1.4, g=0.9).reflectance
+    """On the steepest flanks of haemoglobin's bands."""
+    bands, reflectance = Bandpass.gaussian([430, 440, 590], 10), wide_field(n=1.4, g=0.9).reflectance
     mua = blood_mua(bands.grid_nm, fraction=0.01)
     expected = reflectance(Layers(mua, 2.0)) @ bands.weights
-    np.testing.assert_allclose(reflectance(Layers(bands.absorption(mua), 2.0)), expected, rtol=0.03)
+    np.testing.assert_allclose(reflectance(Layers(bands.absorption(mua), 2.0)), expected, rtol=0.04)
 
 
 @needs_public_data

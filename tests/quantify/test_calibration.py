@@ -58,10 +58,15 @@ def test_eight_phantoms_tell_the_excitation_and_how_bright_a_tissue_will_be(exci
         mua = blood_mua(nm, fraction=blood / 100, vessel_diameter_mm=0.005) + water_mua(nm) + 0.004
         glow, bounce = traced(excitation_nm, mua, lipid * mus * (1 - g), dose, n=1.33, g=0.8)
         phantoms.append(Phantom("p", dose, 7e3 * glow[None], 1.1 * bounce[None], (lipid, blood), 1.607 * lipid))
-    virtual = VirtualPhantoms.from_study(Study(phantoms, NM, CONDITIONS, setup=Setup(intralipid=True)))
+    study = Study(phantoms, NM, CONDITIONS, setup=Setup(intralipid=True))
+    unstated = VirtualPhantoms.from_study(study).fit
+    assert unstated.source_chance[unstated.sources_nm == excitation_nm] > 0.02  # blood absorbs alike at 470 to 561 nm
+    assert unstated.source_chance[unstated.sources_nm == 405] == pytest.approx(float(excitation_nm == 405), abs=0.15)
+
+    virtual = VirtualPhantoms.from_study(replace(study, setup=Setup(excitation_nm, intralipid=True)))
     model, peak = virtual.fit.model, virtual.study.peak_band()
     assert model.departures.log_gain == pytest.approx(np.log(1.1), abs=0.04)
-    assert (model.wavelength_nm[0] == 405) == (excitation_nm == 405)
+    assert virtual.reach == 4
 
     mua, musp = blood_mua(nm, fraction=0.02, saturation=0.6, vessel_diameter_mm=0.03) + 0.01, 2.5 * (nm / 500) ** -1.5
     expected = 7e3 * traced(excitation_nm, mua, musp, 3, n=1.33, g=0.8)[0][peak]
