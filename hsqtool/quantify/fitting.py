@@ -14,7 +14,7 @@ from hsqtool.quantify.features import Decoded, decode
 from hsqtool.quantify.weights import Arrays
 
 COVERAGE = 0.68
-_COVERAGE_OF_THREE = 0.99
+_COVERAGE_OF_THREE = 0.995
 """Where a spectrum has two readings, as when dye may or may not fill an epithelium, this widens the uncertainty."""
 _COVERAGE_WEIGHT, _TAIL_WEIGHT, _NOISE_WEIGHT = 0.1, 5.0, 0.25
 _NEAR_ZERO = 0.1

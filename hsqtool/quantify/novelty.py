@@ -26,7 +26,7 @@ def _crude(signal: Floats, reflectance: Floats, peak: int) -> Floats:
 class Novelty:
     """Novelty is the largest of five measures, each divided by its limit, so that 1 is the edge of the training data.
 
-    The fifth is how far the concentration is below zero, and its limit follows from the uncertainty.
+    The fifth is how far the concentration is below zero, and its limit follows from the noise.
 
     Attributes
     ----------
@@ -56,13 +56,13 @@ class Novelty:
         factor = np.median(truth_uM[clear] / _crude(encoded.signal, reflectance, peak)[clear])
         return cls(limits, np.array(range_uM[0] / 2, np.float32), np.array(peak), np.array(factor))
 
-    def measure(self, encoded: Encoded, concentration_uM: Floats, uncertainty_uM: Floats) -> tuple[Floats, Floats]:
+    def measure(self, encoded: Encoded, concentration_uM: Floats, noise_uM: Floats) -> tuple[Floats, Floats]:
         """Return each pixel's novelty, and that of its fluorescence alone."""
         (glow, bounce), xp = _distances(encoded), library_of(concentration_uM)
         glow = xp.maximum(glow / self.limits[0], encoded.level / self.limits[2])
         strength = abs(concentration_uM) / self.limits[3]
         # No sample is negative beyond its noise; a dark that was too bright makes it so.
-        negative = -concentration_uM / (self.blank_uM + _NOISE_MARGIN * uncertainty_uM)
+        negative = -concentration_uM / (self.blank_uM + _NOISE_MARGIN * noise_uM)
         return xp.maximum(xp.maximum(glow, bounce / self.limits[1]), xp.maximum(strength, negative)), glow
 
     def if_blank(self, signal: Floats, reflectance: Floats, familiar_glow: Floats) -> tuple[Floats, Floats]:

@@ -88,7 +88,7 @@ class Predictor:
         encoded, xp = self.features.encode(glow, bounce, musp[0]), library_of(glow)
         factor = encoded.factor * float(self.model.arrays["unit_uM"])
         concentration, uncertainty, noise = decode(self.run(encoded.inputs), encoded.signal, encoded.level, factor)
-        novelty, glow_novelty = self.novelty.measure(encoded, concentration, uncertainty)
+        novelty, glow_novelty = self.novelty.measure(encoded, concentration, noise)
         relative = math.hypot(self.model.arrays[f"relative_uncertainty/{self.network}"], musp_error)
         variance = uncertainty**2 + (relative * concentration) ** 2
 

@@ -19,6 +19,7 @@ _DENSE_PART = {"full": "head.", "compact": ""}
 _UNTRAINED_FOR_TISSUE = 1.0
 """The relative uncertainty of a model from 1.0.0, which reads about half the concentration in tissue."""
 _DRIFT_PERCENT = 2.0
+_OUTPUTS_FROM = [0, 1, 2, 2]
 
 
 def for_tissue(weights: Mapping[str, NDArray[Any]], network: str, kinds: Sequence[str], tissue: str | None) -> Arrays:
@@ -32,7 +33,7 @@ def for_tissue(weights: Mapping[str, NDArray[Any]], network: str, kinds: Sequenc
 def upgraded(model: ModelFile) -> ModelFile:
     """Return a model in today's layout. One from 1.0.0 keeps its concentrations, and gets a wider uncertainty.
 
-    Its networks gain inputs that they ignore, and an output which says that no part of the uncertainty averages away.
+    Its networks gain inputs that they ignore, and the uncertainty that they state counts as noise.
     """
     if "tissue_kinds" in model.details:
         return model
@@ -41,10 +42,9 @@ def upgraded(model: ModelFile) -> ModelFile:
     for network in NETWORKS:
         first, last = (f"{network}/{_DENSE_PART[network]}{number}" for number in (0, 4))
         arrays[f"{first}.weight"] = np.pad(arrays[f"{first}.weight"], [(0, 0), (0, STATED + len(KINDS))])
-        arrays[f"{last}.weight"] = np.pad(arrays[f"{last}.weight"], [(0, 1), (0, 0)])
-        attenuation, correction, uncertainty = arrays[f"{last}.bias"]
-        uncertainty += np.log(arrays.pop(f"uncertainty_scale/{network}"))
-        arrays[f"{last}.bias"] = np.array([attenuation, correction, uncertainty, -12], np.float32)
+        scaled = arrays[f"{last}.bias"] + np.log([1, 1, arrays.pop(f"uncertainty_scale/{network}")], dtype=np.float32)
+        arrays[f"{last}.bias"] = scaled[_OUTPUTS_FROM]
+        arrays[f"{last}.weight"] = arrays[f"{last}.weight"][_OUTPUTS_FROM]
         arrays[f"relative_uncertainty/{network}"] = np.array(math.hypot(_UNTRAINED_FOR_TISSUE, drift))
     lacking = {"tissue": False, "knows_scattering": False, "excitation_nm": None, "from_1_0_0": True}
     return replace(model, arrays=arrays, details={**model.details, **lacking, "tissue_kinds": list(KINDS)})

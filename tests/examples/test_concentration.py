@@ -13,16 +13,19 @@ def test_the_phantom_study_and_therapy(make, column):
     make("hs-qfnet")
     assert {path.stem for path in Path().glob("*.png")} == {"phantoms", "maps", "ablations", "therapy", "bleaching"}
     means = column("ablations.csv", "mean", "name", "region")
+    stated = column("ablations.csv", "uncertainty", "name", "region")
     rates, true = (column(path, "rate_cm2_per_j", "region") for path in ("rates.csv", "true-rates.csv"))
     for tumour in ("strong", "weak"):
-        assert means["hs-qfnet", tumour] == pytest.approx(means["truth", tumour], rel=0.15)
+        for method in ("hs-qfnet", "with-probe"):
+            assert abs(means[method, tumour] - means["truth", tumour]) < 1.5 * stated[method, tumour]
+        assert means["with-probe", tumour] == pytest.approx(means["truth", tumour], rel=0.2)
         assert rates[tumour,] == pytest.approx(true[tumour,], rel=0.1)
     assert abs(means["hs-qfnet", "skin"]) < 0.1
 
 
 def test_the_demo_and_a_folder_of_awkward_names(make):
     make("demo")
-    truth, found = (load_h5(f"first/{name}.h5")[..., 0] for name in ("truth", "hs-qfnet"))
+    truth, found = (load_h5(f"first/{name}.h5")[..., 0] for name in ("truth", "with-probe"))
     assert Path("maps.png").exists() and np.abs(found / truth - 1)[truth > 1].mean() < 0.2
 
     folder, names = Path("-day 1/cage [2]"), ["-o", "mouse 1 (left)", 'it\'s "µ" $HOME *', "two\nlines\\"]

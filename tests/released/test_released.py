@@ -68,7 +68,7 @@ def test_the_first_models_own_up_to_their_error_on_tissue(result):
     assert np.all(bands["uncertainty_uM"] >= 0.75 * np.abs(bands["concentration_uM"]))
     if result != "dualband.csv":
         assert "Train it again" in done.stderr
-        np.testing.assert_allclose(bands["shared_uncertainty_uM"], bands["uncertainty_uM"], rtol=1e-3)
+        assert np.all(bands["shared_uncertainty_uM"] >= np.abs(bands["concentration_uM"]))
 
 
 @pytest.mark.parametrize("option", ["--tissue skin", "--musp-per-mm 2"])
