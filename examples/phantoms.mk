@@ -13,7 +13,7 @@ PHANTOM_NAMES := $(shell echo {A,B}{1..4}_{1..5})
 endif
 
 PHANTOMS := $(foreach name,$(PHANTOM_NAMES),$(OUT)/phantoms/$(name)_f.h5 $(OUT)/phantoms/$(name)_r.h5)
-# The tumours' reduced scattering at 500 nm, in 1/mm. On a real tumour, one touch of a fibre probe measures it.
+# The tumours' true reduced scattering at 500 nm, in 1/mm. It stands for what one touch of a fibre probe would measure.
 MUSP_PER_MM := 2.8
 tumour_KEYS += 'musp_per_mm = $(MUSP_PER_MM)'
 

@@ -1,5 +1,5 @@
 # The main job on the virtual rig: scan 40 phantoms and four tumours, calibrate, train, and map the tumours.
-# The picture shows the truth, the network alone, the network told the scattering that a probe finds, and dual-band.
+# The picture shows the truth, the network alone, the network told the true scattering, and dual-band.
 METHODS := hs-qfnet with-probe dual-band
 tumour_KEYS = $(SIZE) 'ppix_uM = [12, 6, 6, 2]'
 FIRST_F = $(OUT)/tumour/tumour_t00_f.h5

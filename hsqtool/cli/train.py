@@ -171,8 +171,8 @@ def _summarise(report: dict[str, Any]) -> None:
         )
     if line := report.get("dilutions"):
         note(f"dilutions: R2 {line['r_squared']:.4f}, detection limit {line['detection_limit_uM']:.3g} µM")
-    if parts := report.get("uncertainty"):
-        note(f"on simulated tissue it is uncertain by {parts['relative']:.0%}")
+    if error := report.get("median_error_on_tissue"):
+        note(f"its median error on simulated tissue is {error:.0%}")
     if validation := report.get("validation_mae_uM"):
         note(f"validation error in µM: {errors(validation)}")
     if "network" in report:

@@ -1,6 +1,7 @@
-"""Kernel ridge regression that chooses its own smoothness."""
+"""Smooth functions through values: a spline, and kernel ridge regression that chooses its own smoothness."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.floating[Any]]
+
+
+def spline_through(x: Array, values: Array) -> Callable[..., Array]:
+    """Return SciPy's cubic spline through values along their first axis. Through one point, it is level."""
+    from scipy.interpolate import CubicSpline
+
+    return CubicSpline(x, values) if len(x) > 1 else CubicSpline(np.r_[x, x + 1], np.repeat(values, 2, axis=0))
 
 
 def _kernel(first: Array, second: Array, width: float) -> Array:

@@ -17,9 +17,20 @@ from hsqtool.cube.meta import SETTINGS
 from hsqtool.cube.signal import normalised
 
 Conditions = Mapping[str, Any]
-"""The ``units``, whether the values were ``integer`` counts, and the values of each factor in ``divided_by``."""
+"""The ``units``, whether the values were ``integer`` counts, the values of each factor in ``divided_by``, and the
+``excitation_nm`` if it is known."""
 
+SAME_EXCITATION_NM = 3.0
+"""Nominal wavelengths of one light source differ by this much."""
 _FACTORS = (*SETTINGS, "standard", "response")
+
+
+def excitation_of(cube: Cube) -> float | None:
+    """Return the excitation wavelength that a cube records, if it records just one."""
+    recorded = cube.meta.excitation_nm
+    if recorded is None or not np.ptp(recorded) <= SAME_EXCITATION_NM:
+        return None
+    return float(recorded.mean())
 
 
 def as_fluorescence(cube: Cube) -> tuple[Cube, Conditions]:
@@ -31,7 +42,13 @@ def as_fluorescence(cube: Cube) -> tuple[Cube, Conditions]:
     for key in (meta.divided_by or "").split():
         value = meta.setting(key) if key in SETTINGS else meta.standard if key == "standard" else None
         factors[key] = [] if value is None else np.unique(value).tolist()
-    return values, {"units": meta.units, "integer": cube.dtype.kind != "f", "divided_by": factors}
+    integer = cube.dtype.kind != "f"
+    return values, {
+        "units": meta.units,
+        "integer": integer,
+        "divided_by": factors,
+        "excitation_nm": excitation_of(cube),
+    }
 
 
 def as_reflectance(cube: Cube, fluorescence: Cube) -> Cube:
@@ -63,6 +80,12 @@ def check_comparable(own: Conditions, name: str, other: Conditions, other_name: 
     """Refuse fluorescence that is not on the scale of another."""
     if own["integer"] and not other["integer"]:
         raise DataError(f"{name}: holds integer counts, unlike {other_name}; run 'hsqtool calibrate' on it first")
+    own_nm, other_nm = own.get("excitation_nm"), other.get("excitation_nm")
+    if own_nm and other_nm and abs(own_nm - other_nm) > SAME_EXCITATION_NM:
+        raise DataError(
+            f"{name}: was excited at {own_nm:g} nm but {other_name} at {other_nm:g} nm; scan the phantoms and the"
+            " sample under the same light"
+        )
     for key in _FACTORS:
         if (key in own["divided_by"]) != (key in other["divided_by"]):
             knows, lacks = (name, other_name) if key in own["divided_by"] else (other_name, name)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
+from hsqtool.numerics.smoothing import spline_through
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
 from hsqtool.quantify.virtual import Spectra
@@ -29,7 +29,7 @@ def _slow_waves(wavelength_nm: Array, count: int, size: float, rng: np.random.Ge
 
 def _slopes(wavelength_nm: Array) -> Array:
     """Return the matrix that turns ``(sample, band)`` spectra into their slopes per nm."""
-    return CubicSpline(wavelength_nm, np.eye(len(wavelength_nm)))(wavelength_nm, 1).T
+    return spline_through(wavelength_nm, np.eye(len(wavelength_nm)))(wavelength_nm, 1).T
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from hsqtool.quantify import conditions
 
 METHOD = "dualband"
 _ARRAYS = ("wavelength_nm", "basis", "names", "exponents", "excitation_nm", "emission_nm")
+_FEWEST_RESIDUALS = 4
 _FAR = 4.0
 """A reflectance or concentration this many times beyond the phantoms' range is not trusted."""
 
@@ -40,7 +41,7 @@ class Uncertainty(NamedTuple):
     per_uM
         A further share for each µM. Much dye shades itself, so a high reading may mean a far higher concentration.
     least_uM
-        A constant, for a fit that has no residuals.
+        A constant, for a fit in too few bands to leave residuals.
     """
 
     relative: float
@@ -125,7 +126,10 @@ class DualBand:
             raise DataError(f"{model.name}: is a model for {model.method}; use 'predict', or 'train --method dualband'")
         with reading(model.name, "a dual-band model"):
             details = {key: model.details[key] for key in ("conditions", "training_range")}
-            details["uncertainty"] = Uncertainty(**model.details.get("uncertainty", UNTRIED._asdict()))._asdict()
+            if "uncertainty" in model.details:
+                details["uncertainty"] = Uncertainty(**model.details["uncertainty"])._asdict()
+            else:
+                note(f"{model.name}: has not been tried on tissue, so its uncertainty is a general one. Train it again")
             return cls(**{key: model.arrays[key] for key in _ARRAYS}, details=details, name=model.name)
 
     @classmethod
@@ -161,8 +165,8 @@ class DualBand:
 
     @property
     def has_misfit(self) -> bool:
-        """Whether there are more bands than basis spectra, so that the fit leaves residuals."""
-        return len(self.wavelength_nm) > len(self.basis)
+        """Whether there are enough more bands than basis spectra for the fit's residuals to show other light."""
+        return len(self.wavelength_nm) - len(self.basis) >= _FEWEST_RESIDUALS
 
     @property
     def limit_uM(self) -> float:

@@ -175,12 +175,14 @@ def train_dualband(
 ) -> tuple[DualBand, dict[str, Any]]:
     """Fit to every phantom, and try it on tissue. Return the model, and a report with its cross-validation."""
     model = fit_dualband(study, options)
-    uncertainty = tried_on_tissue(model, study, seed=seed)._asdict()
+    trial = tried_on_tissue(model, study, seed=seed)
+    uncertainty = trial.uncertainty._asdict()
     folds = {name: {"dualband": score_fold(study, test, options)} for name, test in groups(study, leave_out).items()}
-    report = {
+    report: dict[str, Any] = {
         "training": score_dualband(model, study),
         "cross_validation": across_folds(leave_out, folds, ["dualband"]),
         "uncertainty": uncertainty,
+        "median_error_on_tissue": trial.median_error,
     }
     scores = {
         "training": brief(report["training"]),

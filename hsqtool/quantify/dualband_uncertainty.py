@@ -1,5 +1,7 @@
 """How wrong a dual-band correction is on tissue, found by trying it on virtual tissues."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hsqtool.cube.errors import DataError, note
@@ -13,19 +15,26 @@ _TINY = 1e-9
 _WITHIN_ONE, _WITHIN_THREE = 0.68, 0.97
 
 
+class Trial(NamedTuple):
+    """The uncertainty that covers the errors, and their median share within the phantoms' range, if it was found."""
+
+    uncertainty: Uncertainty = UNTRIED
+    median_error: float | None = None
+
+
 def _covering(errors: Array) -> float:
     """Return the least uncertainty that covers most errors once, and nearly all of them three times."""
     within_one, within_three = np.nanquantile(errors, [_WITHIN_ONE, _WITHIN_THREE])
     return float(max(within_one, within_three / 3))
 
 
-def tried_on_tissue(model: DualBand, study: Study, *, seed: int = 0) -> Uncertainty:
-    """Return the uncertainty that covers the model's errors on tissues that hold the study's dye."""
+def tried_on_tissue(model: DualBand, study: Study, *, seed: int = 0) -> Trial:
+    """Return how the model does on tissues that hold the study's dye."""
     try:
         sampler = Sampler(study, Augmentation())
     except DataError as error:
         note(f"dual-band is not tried on tissue, and gets a general uncertainty: {error}")
-        return UNTRIED
+        return Trial()
     sampler.say_what_is_assumed()
     tissues = sampler.tissues(_PAIRS, np.random.default_rng(seed))
     found, misfit = model.on_spectra(study.wavelength_nm, tissues.fluorescence, tissues.reflectance)
@@ -35,7 +44,7 @@ def tried_on_tissue(model: DualBand, study: Study, *, seed: int = 0) -> Uncertai
     usual = answered & (truth >= doses.min()) & (truth <= doses.max())
     strong = answered & (truth > doses.max()) & (found > doses.max())
     if not (blank.any() and usual.any()):
-        return UNTRIED
+        return Trial()
 
     def unexplained(by: Uncertainty) -> Array:
         return np.sqrt(((found - truth) ** 2 - by.of(found, misfit) ** 2).clip(0))
@@ -46,4 +55,6 @@ def tried_on_tissue(model: DualBand, study: Study, *, seed: int = 0) -> Uncertai
     else:
         parts = parts._replace(least_uM=_covering(size[blank]))
     parts = parts._replace(relative=_covering((unexplained(parts) / size)[usual]))
-    return parts._replace(per_uM=_covering((unexplained(parts) / size**2)[strong])) if strong.any() else parts
+    if strong.any():
+        parts = parts._replace(per_uM=_covering((unexplained(parts) / size**2)[strong]))
+    return Trial(parts, float(np.median(np.abs(found[usual] / truth[usual] - 1))))

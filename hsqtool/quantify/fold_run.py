@@ -198,7 +198,6 @@ class FoldRun:
             "tissue": self.options.augmentation.tissue,
             "tissue_kinds": list(KINDS),
             "knows_scattering": study.knows_scattering,
-            "excitation_nm": study.setup.excitation_nm,
             "training_range": {
                 "concentration_uM": [study.concentration_uM.min(), study.concentration_uM.max()],
                 "reflectance": [study.reflectance.min(), study.reflectance.max()],

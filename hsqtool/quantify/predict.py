@@ -18,7 +18,7 @@ from hsqtool.quantify import conditions
 from hsqtool.quantify.features import Features, Floats, decode, empty_rows, library_of
 from hsqtool.quantify.novelty import Novelty
 from hsqtool.quantify.scattering import MAP_ERROR, plausible, stated
-from hsqtool.quantify.setup import NO_SCATTERING, SAME_EXCITATION_NM, excitation_of
+from hsqtool.quantify.setup import NO_SCATTERING
 from hsqtool.quantify.weights import Arrays, for_tissue, upgraded
 
 if TYPE_CHECKING:
@@ -162,7 +162,11 @@ class Predictor:
                 " concentration; its uncertainty is widened for that. Train it again"
             )
         elif not model.details["tissue"]:
-            note(f"{model.name}: was trained with --no-tissue, so its result and uncertainty hold for phantoms only")
+            change = model.details["scores"]["change_per_percent_reflectance"]
+            note(
+                f"{model.name}: was trained with --no-tissue, so its result and uncertainty hold for phantoms only;"
+                f" a 1% error in reflectance would move its result by {change:.0%}"
+            )
         pixels = partial(_Checked(self) if self.streams else self.pixels, max_novelty=max_novelty)
         others, extra = [bounce], {"network": self.network, "tissue": self.tissue or "any"}
         if musp_per_mm is not None:
@@ -179,12 +183,6 @@ class Predictor:
     def _scans(self, fluorescence: Cube, reflectance: Cube | None) -> tuple[Cube, Cube]:
         """Return both scans on the model's scale and in its bands."""
         model, wavelength_nm = self.model, self.model.arrays["wavelength_nm"]
-        own_nm, trained_nm = excitation_of(fluorescence), model.details["excitation_nm"]
-        if own_nm and trained_nm and abs(own_nm - trained_nm) > SAME_EXCITATION_NM:
-            raise DataError(
-                f"{fluorescence.name}: was excited at {own_nm:g} nm, but the phantoms of {model.name} at"
-                f" {trained_nm:g} nm; train on phantoms under the same light"
-            )
         glow = conditions.on_scale_of(fluorescence, model.details["conditions"], model.name)
         glow = conditions.at_bands(glow, wavelength_nm, model.name, unlit=model.details["unlit_bands"])
         if not model.details["architecture"]["reflectance"]:

@@ -13,7 +13,7 @@ from hsqtool.quantify.excitation import usual_sources
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
 from hsqtool.quantify.virtual import Spectra, VirtualPhantoms, signal_floor
-from hsqtool.quantify.virtual_tissue import check_covered, draw_tissues
+from hsqtool.quantify.virtual_tissue import check_carries_over, draw_tissues
 
 _MEASURED_SHARE, _TISSUE_SHARE = 0.02, 0.65
 _STRAY_SHARE, _OTHER_NOISE_SHARE = 0.08, 0.3
@@ -112,7 +112,7 @@ class Sampler:
                 f"{study.name}: the mean reflectance in every band, and the peak fluorescence, must be above zero"
             )
         if adding.tissue:
-            check_covered(study)
+            check_carries_over(study)
         self.study, self.adding = study, adding
         self.virtual = VirtualPhantoms.from_study(study) if adding.virtual_phantoms or adding.tissue else None
         self._noise = _Noise.fit(study)

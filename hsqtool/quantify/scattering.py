@@ -82,10 +82,14 @@ def _map(source: Cube, scan: Cube) -> Cube:
         raise DataError(f"{source.name}: is for {source.meta.wavelength_nm[0]:g} nm; give scattering at 500 nm")
     if "cm" in (source.meta.units or "").casefold():
         raise DataError(f"{source.name}: is in {source.meta.units}; give scattering per mm")
+    if source.dtype.kind != "f":
+        raise DataError(f"{source.name}: holds whole numbers, as a mask does, and not scattering in 1/mm")
     check_same_pixels(scan, source)
     values = source.values()
     if not source.is_piped() and (sample := values.sample_rows())[sample > 0].size:
-        _check_plausible(float(np.median(sample[sample > 0])), source.name)
+        median = float(np.median(sample[sample > 0]))
+        _check_plausible(median, source.name)
+        note(f"{source.name}: reduced scattering is typically {median:.3g} /mm")
     return values
 
 

@@ -7,14 +7,16 @@ import numpy as np
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.manifest import Manifest
-from hsqtool.optics.materials import intralipid
+from hsqtool.cube.table import is_missing
+from hsqtool.optics.materials import Array, intralipid
+from hsqtool.quantify.conditions import SAME_EXCITATION_NM, excitation_of
 
 SCATTERING_NM = 500.0
 """Scattering is stated at this wavelength, as in Jacques's tables."""
 MUSP_RANGE_PER_MM = (0.1, 10.0)
 """Wider than all tissues. A value above it is probably per cm."""
-SAME_EXCITATION_NM = 3.0
-"""Nominal wavelengths of one light source differ by this much."""
+_MEDIAN_MUSP_PER_MM = (0.2, 6.0)
+"""Of a set of phantoms that stands for any tissue."""
 NO_SCATTERING = (
     "its phantoms' scattering is not known; add a column intralipid_percent, or musp_per_mm (at 500 nm), to the table"
     " of phantoms and train again"
@@ -32,20 +34,15 @@ class Setup:
         The usual width of a band.
     intralipid
         Whether the scatterer is Intralipid, whose spectrum is known.
+    scattering_fault
+        Why the table's scattering cannot be used. Only training for tissue needs it, and refuses.
     """
 
     excitation_nm: float | None = None
     fwhm_nm: float | None = None
     refractive_index: float = _WATER_INDEX
     intralipid: bool = False
-
-
-def excitation_of(cube: Cube) -> float | None:
-    """Return the excitation wavelength that a cube records, if it records just one."""
-    recorded = cube.meta.excitation_nm
-    if recorded is None or not np.ptp(recorded) <= SAME_EXCITATION_NM:
-        return None
-    return float(recorded.mean())
+    scattering_fault: str | None = None
 
 
 def read_setup(table: Manifest, fluorescence: Cube, reflectance: Cube | None, excitation_nm: float | None) -> Setup:
@@ -61,7 +58,9 @@ def read_setup(table: Manifest, fluorescence: Cube, reflectance: Cube | None, ex
         raise DataError(f"{table.table.name}: refractive_index must lie between 1.2 and 1.7, not {index:g}")
     widths = None if reflectance is None else reflectance.meta.fwhm_nm
     fwhm_nm = float(np.median(widths)) if widths is not None and np.all(widths > 0) else None
-    return Setup(stated[0] if stated else None, fwhm_nm, index, "intralipid_percent" in table)
+    return Setup(
+        stated[0] if stated else None, fwhm_nm, index, "intralipid_percent" in table, _stated_scattering(table)[1]
+    )
 
 
 def _one_value(table: Manifest, column: str) -> float | None:
@@ -74,17 +73,31 @@ def _one_value(table: Manifest, column: str) -> float | None:
 
 
 def stated_scattering(table: Manifest) -> list[float | None]:
-    """Return each row's reduced scattering in 1/mm at `SCATTERING_NM`, from musp_per_mm or else intralipid_percent."""
+    """Return each row's reduced scattering in 1/mm at `SCATTERING_NM`; None where it is not known."""
+    return [value if value > 0 else None for value in _stated_scattering(table)[0].tolist()]
+
+
+def _stated_scattering(table: Manifest) -> tuple[Array, str | None]:
+    """Return each row's reduced scattering, from musp_per_mm or else intralipid_percent, and what is wrong with it."""
     mus, g = intralipid(SCATTERING_NM, percent=1.0)
     columns = {
         "musp_per_mm": (1.0, "give it per mm, not per cm"),
-        "intralipid_percent": (float(mus * (1 - g)), "give the lipid in the finished phantom, not the volume of stock"),
+        "intralipid_percent": (float(mus * (1 - g)), "give the percent of lipid in the finished phantom, not of stock"),
     }
-    musp = np.full(len(table), np.nan)
+    musp = unknown = np.full(len(table), np.nan)
     for column, (per_unit, remedy) in columns.items():
-        if column in table and table.is_numeric(column):
-            own = per_unit * table.numbers(column, allow_missing=True)
-            if np.sum(own > MUSP_RANGE_PER_MM[1]) > np.sum(own > 0) / 2:
-                raise DataError(f"{table.table.name}: its {column} means more scattering than any tissue has; {remedy}")
-            musp = np.where(musp > 0, musp, own)
-    return [value if value > 0 else None for value in musp.tolist()]
+        if all(map(is_missing, table.text(column))):
+            continue
+        if not table.is_numeric(column):
+            return unknown, f"its column {column} is not plain numbers; take the units out of its cells"
+        own = per_unit * table.numbers(column, allow_missing=True)
+        if (given := own[own > 0]).size and not _like_phantoms(given):
+            span = f"{given.min():.2g} to {given.max():.2g} /mm"
+            return unknown, f"its {column} means a reduced scattering of {span}, which is unlike tissue's; {remedy}"
+        musp = np.where(musp > 0, musp, own)
+    return np.where(musp > 0, musp, np.nan), None
+
+
+def _like_phantoms(musp_per_mm: Array) -> bool:
+    low, high = _MEDIAN_MUSP_PER_MM
+    return bool(musp_per_mm.max() <= MUSP_RANGE_PER_MM[1] and low <= np.median(musp_per_mm) <= high)

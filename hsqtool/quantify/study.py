@@ -199,7 +199,8 @@ def read_study(
         phantoms.append(Phantom(name, float(truth[index]), glow, bounce, recipes[index], scattering[index]))
         if progress:
             progress(index + 1, len(names))
-    return Study(phantoms, wavelength_nm, conditions.merged(known), table.table.name, recipe_names, unlit, setup)
+    shared = {**conditions.merged(known), "excitation_nm": setup.excitation_nm}
+    return Study(phantoms, wavelength_nm, shared, table.table.name, recipe_names, unlit, setup)
 
 
 def _without_outliers(pixels: list[NDArray[np.float32]], name: str) -> list[NDArray[np.float32]]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline
 
 from hsqtool.cube.errors import DataError
+from hsqtool.numerics.smoothing import spline_through
 from hsqtool.optics.tissue import RANGE_NM, SURFACES, Tissues
 from hsqtool.optics.widefield import wide_field
 from hsqtool.quantify.study import Study
@@ -22,18 +22,21 @@ _DYE_SHIFT_NM, _SECOND_FORM_NM = 1.5, 15.0
 """Binding moves a dye's bands a little. A part may take a form that emits well apart, as PpIX does at 620 nm."""
 
 
-def covers(study: Study) -> bool:
-    """Tell whether the tissue model reaches the study's bands."""
-    return bool(np.all(np.abs(study.wavelength_nm - study.wavelength_nm.clip(*RANGE_NM)) <= _MARGIN_NM))
-
-
-def check_covered(study: Study) -> None:
-    """Refuse bands that the tissue model does not reach."""
-    if not covers(study):
-        raise DataError(
-            f"{study.name}: tissue is known from {RANGE_NM[0]:g} to {RANGE_NM[1]:g} nm, and its bands go well beyond;"
-            " keep that range with 'hsqtool convert --range-nm', or train for phantoms alone with --no-tissue"
+def check_carries_over(study: Study) -> None:
+    """Refuse phantoms whose bands, excitation or stated scattering cannot be carried over to tissue."""
+    nm, excitation_nm = study.wavelength_nm, study.setup.excitation_nm
+    shortest_nm, longest_nm, peak_nm = RANGE_NM[0] - _MARGIN_NM, RANGE_NM[1] + _MARGIN_NM, nm[study.peak_band()]
+    fault = study.setup.scattering_fault
+    if nm.min() < shortest_nm or nm.max() > longest_nm:
+        fault = (
+            f"tissue is known from {shortest_nm:g} to {longest_nm:g} nm only; crop with 'hsqtool convert --range-nm'"
         )
+    elif excitation_nm and not shortest_nm <= excitation_nm < peak_nm:
+        fault = (
+            f"its excitation, {excitation_nm:g} nm, must lie between {shortest_nm:g} nm and its peak at {peak_nm:g} nm"
+        )
+    if fault:
+        raise DataError(f"{study.name}: {fault} (a model for phantoms alone, with --no-tissue, does not need this)")
 
 
 def draw_tissues(phantoms: VirtualPhantoms, kinds: NDArray[np.str_], rng: np.random.Generator) -> Spectra:
@@ -77,7 +80,7 @@ def _dye_in_tissue(model: Surrogate, unlit: int, count: int, rng: np.random.Gene
     each, lit_nm = (count, 1), model.wavelength_nm[1 + unlit :]
     mua = model.absorption[-1].clip(0) * np.exp(rng.normal(0, _DYE_ABSORPTION_SD, each))
     mua[:, 0] = model.absorption[-1, 0]  # the phantoms' brightness holds this, and the quantum yield with it
-    spline = CubicSpline(lit_nm, model.emission[-1, unlit:])
+    spline = spline_through(lit_nm, model.emission[-1, unlit:])
     second_form = spline(np.clip(lit_nm + rng.uniform(-1, 1) * _SECOND_FORM_NM, lit_nm[0], lit_nm[-1]))
     share = rng.uniform(-1.2, 0.6, each).clip(0)
     emission = (1 - share) * spline(lit_nm) + share * second_form

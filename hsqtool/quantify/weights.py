@@ -42,9 +42,10 @@ def upgraded(model: ModelFile) -> ModelFile:
     for network in NETWORKS:
         first, last = (f"{network}/{_DENSE_PART[network]}{number}" for number in (0, 4))
         arrays[f"{first}.weight"] = np.pad(arrays[f"{first}.weight"], [(0, 0), (0, STATED + len(KINDS))])
-        scaled = arrays[f"{last}.bias"] + np.log([1, 1, arrays.pop(f"uncertainty_scale/{network}")], dtype=np.float32)
-        arrays[f"{last}.bias"] = scaled[_OUTPUTS_FROM]
+        scale = float(arrays.pop(f"uncertainty_scale/{network}"))
+        bias = arrays[f"{last}.bias"] + np.array([0, 0, math.log(scale)], np.float32)
+        arrays[f"{last}.bias"] = bias[_OUTPUTS_FROM]
         arrays[f"{last}.weight"] = arrays[f"{last}.weight"][_OUTPUTS_FROM]
         arrays[f"relative_uncertainty/{network}"] = np.array(math.hypot(_UNTRAINED_FOR_TISSUE, drift))
-    lacking = {"tissue": False, "knows_scattering": False, "excitation_nm": None, "from_1_0_0": True}
+    lacking = {"tissue": False, "knows_scattering": False, "from_1_0_0": True}
     return replace(model, arrays=arrays, details={**model.details, **lacking, "tissue_kinds": list(KINDS)})

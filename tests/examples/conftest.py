@@ -22,6 +22,6 @@ def column():
 
     def read(path, name, *keys):
         with open(path) as file:
-            return {tuple(row[key] for key in keys): float(row[name]) for row in csv.DictReader(file)}
+            return {tuple(row[key] for key in keys): float(row[name] or "nan") for row in csv.DictReader(file)}
 
     return read

@@ -24,7 +24,8 @@ from hsqtool.optics.plan import Plan
 from hsqtool.optics.probe import Source
 from hsqtool.optics.simulate import simulate
 from hsqtool.optics.widefield import Layers
-from hsqtool.quantify.dualband_fit import train_dualband
+from hsqtool.quantify.dualband import Uncertainty
+from hsqtool.quantify.dualband_fit import fit_dualband, train_dualband
 from hsqtool.quantify.pigments import likely_bands
 from hsqtool.quantify.samples import Augmentation, Sampler
 from hsqtool.quantify.scattering import stated
@@ -113,9 +114,48 @@ def test_the_phantoms_scattering_comes_from_either_column():
     both = table("name;Intralipid (%);musp per mm\na;0,5;\nb;1;2,5\nmouse;;\n")
     assert stated_scattering(both) == [pytest.approx(0.5 * MUSP_OF_1_PERCENT, rel=1e-3), 2.5, None]
     assert stated_scattering(table("name,blood_percent\na,1\n")) == [None]
-    for column, remedy in (("musp_per_mm", "per cm"), ("intralipid_percent", "stock")):
-        with pytest.raises(DataError, match=remedy):
-            stated_scattering(table(f"name,{column}\na,12\nb,20\n"))
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "remedy"),
+    [
+        ("musp_per_mm", "4 8 16 32", "per cm"),
+        ("musp_per_mm", "5 10", "per cm"),
+        ("intralipid_percent", "1.25 2.5 5 10", "stock"),
+        ("intralipid_percent", "0.0025 0.02", "percent"),
+        ("intralipid_percent", "1%w/v 2%w/v", "plain numbers"),
+    ],
+)
+def test_scattering_in_another_unit_is_refused_for_tissue_only(column, cells, remedy):
+    rows = table(f"name,{column}\n" + "".join(f"p,{cell}\n" for cell in cells.split()))
+    assert not any(stated_scattering(rows))
+    study = replace(study_of(), setup=read_setup(rows, SCAN, None, None))
+    with pytest.raises(DataError, match=remedy):
+        Sampler(study, Augmentation())
+    assert Sampler(study, Augmentation(virtual_phantoms=False, tissue=False)).virtual is None
+
+
+@pytest.mark.parametrize("excitation_nm", [0.405, 785])
+def test_an_excitation_that_cannot_be_is_refused(excitation_nm):
+    with pytest.raises(DataError, match="must lie between"):
+        Sampler(replace(study_of(), setup=Setup(excitation_nm)), Augmentation())
+
+
+@pytest.mark.parametrize(("bands", "unlit"), [([0, 21], 1), ([0, 21], 0), (list(range(22)), 21)])
+def test_a_filter_camera_gets_a_usable_dual_band_uncertainty(bands, unlit):
+    study = replace(study_of(bands=bands), unlit=unlit)
+    for phantom in study.phantoms:
+        phantom.fluorescence[:, :unlit] = 0
+    model = train_dualband(study)[0]
+    parts = Uncertainty(**model.details["uncertainty"])
+    assert 0.3 < parts.of(np.float32(5), np.float32(0.01)) / 5 < 3
+
+
+def test_a_scan_under_another_light_is_refused():
+    model = fit_dualband(replace(study_of(), conditions={**CONDITIONS, "excitation_nm": 405}))
+    glow = Cube.from_array(np.ones((1, 31), "f4"), Meta(wavelength_nm=BANDS, excitation_nm=[505] * 31))
+    with pytest.raises(DataError, match="excited at 505"):
+        model.concentration(glow, Cube.from_array(np.full((1, 31), 0.5, "f4"), Meta(wavelength_nm=BANDS)))
 
 
 def test_statements_of_the_excitation_must_agree():
@@ -159,6 +199,7 @@ def test_the_table_that_invert_layers_wrote_is_read():
         (np.full((4, 3, 1), 18.0), {}, "per cm"),
         (np.full((4, 3, 1), 8.0), {"units": "1/cm"}, "per mm"),
         (np.ones((4, 3, 1)), {"wavelength_nm": [630]}, "500 nm"),
+        (np.ones((4, 3, 1), "u1"), {}, "mask"),
         (np.ones((4, 3, 2)), {}, "one band"),
         (np.ones((3, 4, 1)), {}, "crop and bin"),
     ],

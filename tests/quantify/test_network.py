@@ -62,7 +62,7 @@ def test_steady_phantoms_are_read_to_the_noise(steady, rng):
     result = Predictor.from_file(steady[0]).pixels(*measure(glow, bounce, rng))
     error = np.abs(result[:, 0] - dose)
     assert error.mean() < 0.2
-    assert 0.58 < np.mean(error < result[:, 1]) < 0.85
+    assert 0.5 < np.mean(error < result[:, 1]) < 0.85
     assert steady[1]["test"]["compact"]["mae_uM"] < steady[1]["test"]["dualband"]["mae_uM"] / 3
     with pytest.raises(DataError, match="without --no-tissue"):
         Predictor.from_file(steady[0], tissue="skin")

@@ -66,8 +66,8 @@ def test_the_first_models_own_up_to_their_error_on_tissue(result):
     cube = open_cube("now.h5")
     bands = dict(zip(cube.meta.band_name, cube.load().T, strict=True))
     assert np.all(bands["uncertainty_uM"] >= 0.75 * np.abs(bands["concentration_uM"]))
+    assert "Train it again" in done.stderr
     if result != "dualband.csv":
-        assert "Train it again" in done.stderr
         assert np.all(bands["shared_uncertainty_uM"] >= np.abs(bands["concentration_uM"]))
 
 
