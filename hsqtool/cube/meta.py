@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -108,6 +108,21 @@ class Meta:
             if arrays := getattr(self, group):
                 fields[group] = {name: value.tolist() for name, value in arrays.items()}
         return fields | {"history": list(self.history)}
+
+
+def in_common(parts: Sequence[tuple[str, Meta]], *also: str) -> Meta:
+    """Return what is said of the whole of every named part, after checking that their values can be compared.
+
+    `also` names further fields to keep where all agree.
+    """
+    first_name, first = parts[0]
+    for name, meta in parts:
+        for key in ("quantity", "units", "divided_by"):
+            if (own := getattr(meta, key)) != (other := getattr(first, key)):
+                raise DataError(f"{name}: its {key} is {own} but that of {first_name} is {other}; calibrate them alike")
+    kept = ("quantity", "units", "divided_by", "standard", "saturation_level", "time_min", "camera", "binning", *also)
+    same = [key for key in kept if len({getattr(meta, key) for _, meta in parts}) == 1]
+    return Meta(**{key: getattr(first, key) for key in same}, history=first.history)
 
 
 def check_format(version: Any) -> None:

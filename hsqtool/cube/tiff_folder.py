@@ -11,7 +11,7 @@ from hsqtool.cube import layout
 from hsqtool.cube.core import Cube, stored_type
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import Source
-from hsqtool.cube.meta import Meta
+from hsqtool.cube.meta import in_common
 from hsqtool.cube.packing import unpacked
 from hsqtool.cube.tiff import Stack, decode, plain_planes, survey
 
@@ -51,7 +51,9 @@ def read_folder(folder: Path) -> Cube:
     first, packing = stacks[0].described
     if any(repr(stack.described.packing) != repr(packing) for stack in stacks):
         raise DataError(f"{folder}: its images have different scale factors or no-data values; convert them first")
-    meta = Meta(**fields, saturation_level=first.saturation_level, camera="staring")
+    described = [(str(path), stack.described.meta) for path, stack in zip(paths, stacks, strict=True)]
+    meta = in_common(described, "first_row", "first_column")
+    meta = meta.replace(**fields, saturation_level=first.saturation_level, camera=meta.camera or "staring")
     return unpacked(Cube(shape, stored_type(dtype), meta, fetch, str(folder)), **packing)
 
 

@@ -14,7 +14,7 @@ from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.inputs import PathLike, allow_open_files
 from hsqtool.cube.manifest import Manifest, read_manifest
 from hsqtool.cube.match import check_same_bands, check_same_pixels
-from hsqtool.cube.meta import PER_BAND, SETTINGS, Meta
+from hsqtool.cube.meta import PER_BAND, SETTINGS, Meta, in_common
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.series import Member, columns_in, cube_paths, names_files
 from hsqtool.cube.signal import setting_of
@@ -74,17 +74,7 @@ def _columns(table: Manifest, files: str) -> Labels:
 
 
 def _shared(cubes: Sequence[Cube]) -> Meta:
-    """Return what is said of the whole of every cube, after checking that their values can be compared."""
-    first = cubes[0]
-    for cube in cubes:
-        for key in ("quantity", "units", "divided_by"):
-            if (own := getattr(cube.meta, key)) != (other := getattr(first.meta, key)):
-                raise DataError(
-                    f"{cube.name}: its {key} is {own} but that of {first.name} is {other}; calibrate them alike"
-                )
-    kept = ("quantity", "units", "divided_by", "standard", "saturation_level", "time_min", "camera", "binning")
-    same = [key for key in kept if len({getattr(cube.meta, key) for cube in cubes}) == 1]
-    return Meta(**{key: getattr(first.meta, key) for key in same}, history=first.meta.history)
+    return in_common([(cube.name, cube.meta) for cube in cubes])
 
 
 def _alike(cubes: Sequence[Cube]) -> list[Cube]:

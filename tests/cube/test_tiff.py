@@ -8,8 +8,11 @@ import tifffile
 from support import PUBLIC_DATA, needs_public_data
 
 from hsqtool.cube import tiff
+from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.meta import Meta
 from hsqtool.cube.reader import open_cube, open_frames
+from hsqtool.cube.writer import write_cube
 
 STACK = np.arange(5 * 40 * 35, dtype="u2").reshape(5, 40, 35)
 CUBE = STACK.transpose(1, 2, 0)
@@ -134,3 +137,24 @@ def test_a_claim_of_many_images_is_refused_before_they_are_listed(description):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_folder_keeps_what_its_files_say_of_the_whole_cube():
+    """Without `divided_by`, calibrated values would be divided by their exposure again."""
+    whole = {
+        "quantity": "fluorescence",
+        "units": "counts/ms",
+        "divided_by": "exposure_ms",
+        "binning": 4,
+        "first_row": 8,
+    }
+    cube = Cube.from_array(CUBE.astype("f4"), Meta(wavelength_nm=NM, exposure_ms=[10] * 5, **whole))
+    Path("scan").mkdir()
+    for band, nm in enumerate(NM):
+        write_cube(cube.select_bands([band]), f"scan/{nm}nm.tif")
+    meta = open_cube("scan").meta
+    assert {key: getattr(meta, key) for key in whole} == whole
+    assert not meta.undivided()
+    write_cube(cube.select_bands([0]).with_meta(divided_by=None), "scan/500nm.tif")
+    with pytest.raises(DataError, match="calibrate them alike"):
+        open_cube("scan")

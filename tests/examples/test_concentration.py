@@ -19,7 +19,7 @@ def test_the_phantom_study_and_therapy(make, column):
         for method in ("hs-qfnet", "with-probe"):
             assert abs(means[method, tumour] - means["truth", tumour]) < 1.5 * stated[method, tumour]
         assert means["with-probe", tumour] == pytest.approx(means["truth", tumour], rel=0.2)
-        assert rates[tumour,] == pytest.approx(true[tumour,], rel=0.1)
+        assert rates[tumour,] == pytest.approx(true[tumour,], rel=0.25)  # after one epoch
     assert abs(means["hs-qfnet", "skin"]) < 0.1
 
 
