@@ -2,7 +2,7 @@
 
 Scattering, blood, water and fat follow tables 1 and 3 of Jacques, Phys Med Biol 58:R37 (2013). Where those have few
 rows for a tissue, its spread is widened towards that of all soft tissues. Excised tissue scatters more than living
-tissue: Jacques's skins have a median of 4.4 /mm, and living forearms about 2.7 /mm (Jonasson et al., J Biomed Opt
+tissue: Jacques's skins have a median of 4.4 /mm, and living skin 3.2 /mm at 475 nm (Jonasson et al., J Biomed Opt
 23:121608). So skin's spread spans both, and tumours, whose rows are nearly all excised, get that of all soft tissues.
 Two rows for brain, which were extrapolated from the infrared with powers above 3, are left out.
 

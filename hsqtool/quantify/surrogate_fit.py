@@ -17,7 +17,7 @@ from hsqtool.quantify.surrogate import Array, Departures, Surrogate, scattering_
 TYPICAL_MUSP_PER_MM = 1.3
 """Taken for phantoms whose scattering is not stated: that of 0.8% Intralipid."""
 _LOG_SCALE_SD = {"stated": 0.04, "assumed": 0.5}
-"""Of the phantoms' scattering as a whole. Batches of Intralipid differ by a few percent (Di Ninni et al. 2011)."""
+"""Of the phantoms' scattering as a whole. Both are judgements: for batches of Intralipid, and for usual recipes."""
 _PHANTOM_G = 0.8
 _SEARCH_BANDS = 32
 _DEPARTURES_SD = Departures(log_gain=0.15, stray=0.015, entering=0.05, leaving=0.08, scattering=0.08)
