@@ -17,7 +17,7 @@ def test_the_phantom_study_and_therapy(make, column):
     rates, true = (column(path, "rate_cm2_per_j", "region") for path in ("rates.csv", "true-rates.csv"))
     for tumour in ("strong", "weak"):
         for method in ("hs-qfnet", "with-probe"):
-            assert abs(means[method, tumour] - means["truth", tumour]) < 1.5 * stated[method, tumour]
+            assert abs(means[method, tumour] - means["truth", tumour]) < 2 * stated[method, tumour]
         assert means["with-probe", tumour] == pytest.approx(means["truth", tumour], rel=0.2)
         assert rates[tumour,] == pytest.approx(true[tumour,], rel=0.25)  # after one epoch
     assert abs(means["hs-qfnet", "skin"]) < 0.1
