@@ -43,14 +43,13 @@ from numpy.typing import ArrayLike
 from hsqtool.optics import materials
 from hsqtool.optics.fluorescence import fluorescence
 from hsqtool.optics.fluorophores import FLUOROPHORES, BandModel
-from hsqtool.optics.materials import Array
+from hsqtool.optics.materials import Array, Bands
 from hsqtool.optics.media import Media, layered
 from hsqtool.optics.plan import Plan
 from hsqtool.optics.probe import Source
 from hsqtool.optics.simulate import simulate
 
 Spectra = dict[str, np.ndarray]
-Bands = tuple[tuple[float, float, float], ...]
 
 REFLECTANCE_PHOTONS = 32_768
 FLUORESCENCE_PHOTONS = 6_144
@@ -158,9 +157,7 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
 
 def band_mua(bands: Bands, nm: Array, concentration_uM: float) -> Array:
     """Return the absorption of a sum of Gaussian bands, in 1/mm."""
-    centre, width, extinction = np.transpose(bands)
-    shapes = 0.5 ** ((2 * (nm[:, None] - centre) / width) ** 2)
-    return materials.MUA_PER_MM_PER_UM * concentration_uM * (shapes @ extinction)
+    return materials.MUA_PER_MM_PER_UM * concentration_uM * materials.gaussians(bands, nm)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +185,7 @@ class Body:
 
     def mua(self, *, blood: float, water: float, fat: float = 0.0) -> Array:
         """Return the absorption of a layer with these volume fractions. Blood in a vessel shades itself."""
-        packed = -np.expm1(-self.whole_blood_mua * self.vessel_diameter_mm) / self.vessel_diameter_mm
+        packed = materials.packed(self.whole_blood_mua, self.vessel_diameter_mm)
         bulk = water * materials.water_mua(self.nm) + fat * materials.fat_mua(np.maximum(self.nm, 450))
         return blood * packed + bulk + self.pigments_mua
 

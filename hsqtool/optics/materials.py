@@ -119,6 +119,12 @@ def intralipid(wavelength_nm: ArrayLike, *, percent: float) -> tuple[Array, Arra
     return 2.54e7 * percent * values**-2.4, 1.1 - 5.8e-4 * values
 
 
+def intralipid_musp(wavelength_nm: ArrayLike) -> Array:
+    """Return the reduced scattering of Intralipid with 1% lipid (400-1100 nm)."""
+    mus, g = intralipid(wavelength_nm, percent=1.0)
+    return mus * (1 - g)
+
+
 def water_index(wavelength_nm: ArrayLike) -> Array:
     """Return the refractive index of water at 20 °C, by Daimon and Masumura's formula (200-1125 nm)."""
     square = (covered(wavelength_nm, 200, 1125, "the index of water") / 1e3) ** 2

@@ -42,7 +42,6 @@ class Disturbances:
 
     study: Study
     drift: float
-    excitation_nm: float
 
     @cached_property
     def _bounce_slopes(self) -> Array:
@@ -83,7 +82,7 @@ class Disturbances:
             fluorescence=glow * light, reflectance=(bounce + glare) * light * lamp, signal=spectra.signal * light[:, 0]
         )
 
-    def with_tissue_light(self, spectra: Spectra, rng: np.random.Generator) -> Spectra:
+    def with_tissue_light(self, spectra: Spectra, excitation_nm: float, rng: np.random.Generator) -> Spectra:
         """Return samples of which most have autofluorescence, and some a photoproduct."""
         study, count = self.study, len(spectra.signal)
         axis, typical = study.wavelength_nm, study.typical_signal
@@ -96,7 +95,7 @@ class Disturbances:
             return np.exp(-0.5 * np.minimum((offset / np.where(offset < 0, rise_nm, fall_nm)) ** 2, 100))
 
         # Under violet light: collagen, NADH and flavins, then lipopigments. Redder light moves it all along.
-        along = self.excitation_nm - _VIOLET_NM
+        along = excitation_nm - _VIOLET_NM
         glow = band(along + uniform(410, 540), uniform(20, 60), uniform(35, 110))
         glow += band(along + uniform(450, 560), uniform(15, 50), uniform(25, 90)) * uniform(-1, 1).clip(0)
         glow += band(along + uniform(550, 630), uniform(35, 70), uniform(45, 90)) * uniform(-0.6, 0.6).clip(0)
@@ -109,7 +108,7 @@ class Disturbances:
         if len(controls):
             control = controls[rng.integers(len(controls), size=count)]
             glow = np.where(uniform(0, 1) < 0.2, control * 2 ** uniform(-2, 1), glow)
-        if abs(axis[study.peak_band()] - _PHOTOPRODUCT_NM) > 25 and self.excitation_nm < _PHOTOPRODUCT_NM:
+        if abs(axis[study.peak_band()] - _PHOTOPRODUCT_NM) > 25 and excitation_nm < _PHOTOPRODUCT_NM:
             amount = np.maximum(spectra.signal[:, None], 0.3 * typical) * uniform(-2, 1).clip(0)
             width = uniform(8, 15)
             glow += amount * band(_PHOTOPRODUCT_NM + uniform(-10, 3), width, width * uniform(1, 1.3))

@@ -17,7 +17,7 @@ from hsqtool.quantify.device import moved, upload
 from hsqtool.quantify.features import Features, Floats
 from hsqtool.quantify.fitting import COVERAGE, Batch, Fit, load_weights
 from hsqtool.quantify.networks import HSQFNet, compact_network
-from hsqtool.quantify.novelty import Novelty
+from hsqtool.quantify.novelty import MARGIN, Novelty
 from hsqtool.quantify.predict import METHOD, Network, Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler, Samples
 from hsqtool.quantify.study import Study
@@ -103,7 +103,7 @@ class FoldRun:
         study, virtual = self.sampler.study, self.sampler.virtual
         doses = study.concentration_uM[study.concentration_uM > 0]
         reach_uM = doses.max() * (virtual.reach if virtual else 1)
-        samples = samples.only(samples.concentration_uM <= 1.25 * reach_uM)
+        samples = samples.only(samples.concentration_uM <= MARGIN * reach_uM)
         self.unit_uM = float(self.start.arrays["unit_uM"] if self.start else np.median(doses))
         self.features = Features.fit(
             samples,

@@ -6,7 +6,9 @@ import numpy as np
 
 from hsqtool.quantify.features import SUMMARIES, Encoded, Floats, library_of, mean_square
 
-_MARGIN, _NOISE_MARGIN = 1.25, 5.0
+MARGIN = 1.25
+"""Each limit lies this many times beyond what training covers."""
+_NOISE_MARGIN = 5.0
 _DARKEST_BLUE, _DARKEST_PEAK, _BRIGHTEST = 0.01, 0.02, 1.2
 """Outside these reflectances a lack of fluorescence shows nothing: the dye itself may be what absorbs."""
 
@@ -51,7 +53,7 @@ class Novelty:
     ) -> "Novelty":
         """Fit to training samples. `range_uM` holds the weakest phantom, and the most that training covers."""
         edges = [np.percentile(measure, 99.9) for measure in (*_distances(encoded), encoded.level)]
-        limits = _MARGIN * np.array([edges[0], max(edges[1], 1e-6), 2 * edges[2], range_uM[1]], np.float32)
+        limits = MARGIN * np.array([edges[0], max(edges[1], 1e-6), 2 * edges[2], range_uM[1]], np.float32)
         clear = (truth_uM >= range_uM[0] / 2) & (encoded.signal > 0)
         factor = np.median(truth_uM[clear] / _crude(encoded.signal, reflectance, peak)[clear])
         return cls(limits, np.array(range_uM[0] / 2, np.float32), np.array(peak), np.array(factor))

@@ -9,7 +9,6 @@ from hsqtool.cube.errors import DataError, note
 from hsqtool.optics.tissue import draw_kinds
 from hsqtool.optics.tissue_kinds import KINDS
 from hsqtool.quantify.disturbances import DRIFT, Disturbances
-from hsqtool.quantify.excitation import usual_sources
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
 from hsqtool.quantify.virtual import Spectra, VirtualPhantoms, signal_floor
@@ -116,15 +115,13 @@ class Sampler:
         self.study, self.adding = study, adding
         self.virtual = VirtualPhantoms.from_study(study) if adding.virtual_phantoms or adding.tissue else None
         self._noise = _Noise.fit(study)
-        self._disturb = Disturbances(study, adding.reflectance_drift, self.excitation_nm)
+        self._disturb = Disturbances(study, adding.reflectance_drift)
 
     @property
     def excitation_nm(self) -> float:
-        """The stated excitation, or else the likeliest."""
-        if self.virtual:
-            return float(self.virtual.fit.model.wavelength_nm[0])
-        sources_nm, chance = usual_sources(self.study.wavelength_nm[self.study.peak_band()])
-        return self.study.setup.excitation_nm or float(sources_nm[chance.argmax()])
+        """The stated excitation, or else the likeliest. Only tissue needs it."""
+        assert self.virtual
+        return float(self.virtual.fit.model.wavelength_nm[0])
 
     def say_what_is_assumed(self) -> None:
         """Note the excitation and the scattering that carry the phantoms over to tissue."""
@@ -206,7 +203,7 @@ class Sampler:
         stated = self.study.knows_scattering & (rng.random(len(level)) < _STATED_SHARE)
         clean = clean._replace(musp_per_mm=clean.musp_per_mm * stated)
         if self.adding.tissue:
-            clean = self._disturb.with_tissue_light(clean, rng)
+            clean = self._disturb.with_tissue_light(clean, self.excitation_nm, rng)
         glow, bounce, truth, signal, musp = (np.repeat(part.astype(np.float32), 2, axis=0) for part in clean)
         noise = rng.standard_normal((2, *glow.shape), np.float32) * np.repeat(level, 2)[:, None]
         glow += noise[0] * np.sqrt(self._noise.read + self._noise.shot * glow.clip(0))

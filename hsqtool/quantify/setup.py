@@ -8,7 +8,7 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.manifest import Manifest
 from hsqtool.cube.table import is_missing
-from hsqtool.optics.materials import Array, intralipid
+from hsqtool.optics.materials import Array, intralipid_musp
 from hsqtool.quantify.conditions import SAME_EXCITATION_NM, excitation_of
 
 SCATTERING_NM = 500.0
@@ -79,10 +79,12 @@ def stated_scattering(table: Manifest) -> list[float | None]:
 
 def _stated_scattering(table: Manifest) -> tuple[Array, str | None]:
     """Return each row's reduced scattering, from musp_per_mm or else intralipid_percent, and what is wrong with it."""
-    mus, g = intralipid(SCATTERING_NM, percent=1.0)
     columns = {
         "musp_per_mm": (1.0, "give it per mm, not per cm"),
-        "intralipid_percent": (float(mus * (1 - g)), "give the percent of lipid in the finished phantom, not of stock"),
+        "intralipid_percent": (
+            float(intralipid_musp(SCATTERING_NM)),
+            "give the percent of lipid in the finished phantom, not of stock",
+        ),
     }
     musp = unknown = np.full(len(table), np.nan)
     for column, (per_unit, remedy) in columns.items():

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hsqtool.optics.materials import intralipid
+from hsqtool.optics.materials import intralipid_musp
 from hsqtool.optics.widefield import Layers, WideField
 from hsqtool.quantify.setup import SCATTERING_NM
 
@@ -121,8 +121,7 @@ class Surrogate:
 def scattering_shape(wavelength_nm: Array, *, further_power: float) -> Array:
     """Return reduced scattering relative to that at 500 nm: Intralipid's, falling by a `further_power`."""
     tabulated_nm = np.r_[SCATTERING_NM, wavelength_nm.clip(400, 1100)]
-    mus, g = intralipid(tabulated_nm, percent=1.0)
-    musp = mus * (1 - g)
+    musp = intralipid_musp(tabulated_nm)
     beyond = tabulated_nm[1:] / wavelength_nm  # its power is about 1
     return musp[1:] / musp[0] * beyond * (wavelength_nm / SCATTERING_NM) ** -further_power
 

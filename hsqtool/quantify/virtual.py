@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError
 from hsqtool.numerics.smoothing import Smoother
+from hsqtool.quantify.novelty import MARGIN
 from hsqtool.quantify.study import Study
 from hsqtool.quantify.surrogate import Array
 from hsqtool.quantify.surrogate_fit import SurrogateFit, fit_surrogate
@@ -44,7 +45,7 @@ def _concentrations(known: Array, count: int, rng: np.random.Generator) -> Array
     least, most = known[known > 0].min(), _NEAR * known.max()
     faint = least * rng.uniform(-0.4, 1.2, count).clip(0)
     usual = least * (most / least) ** rng.random(count)
-    furthest = np.where(rng.random(count) < 0.6, 1.25 * _REACH, OVERREACH) * known.max()
+    furthest = np.where(rng.random(count) < 0.6, MARGIN * _REACH, OVERREACH) * known.max()
     strong = most * (furthest / most) ** rng.random(count)
     choice = rng.random(count)
     return np.select([choice < _FAINT_SHARE, choice > 1 - _STRONG_SHARE], [faint, strong], usual)

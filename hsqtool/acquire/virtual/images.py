@@ -16,7 +16,7 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.meta import Meta
 from hsqtool.optics import materials
 from hsqtool.optics.fluorophores import FLUOROPHORES, BandModel
-from hsqtool.optics.materials import Array
+from hsqtool.optics.materials import Array, intralipid_musp
 
 Map = Array | float
 RED_CELL_MM = 0.005
@@ -27,12 +27,6 @@ DYES = {
     "af750": BandModel(((749, 52, 0.95), (685, 95, 0.3)), ((774, 46, 0.93), (820, 80, 0.2)), 290_000, 0.12),
 }
 """Band models that peak where Alexa Fluor 680 and 750 do."""
-
-
-def intralipid_musp(wavelength_nm: Any) -> Array:
-    """Return the reduced scattering of 1% Intralipid, in 1/mm."""
-    mus, g = materials.intralipid(wavelength_nm, percent=1.0)
-    return mus * (1 - g)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from hsqtool.acquire.virtual import settings
-from hsqtool.acquire.virtual.images import Imaged, Map, Medium, intralipid_musp
+from hsqtool.acquire.virtual.images import Imaged, Map, Medium
 from hsqtool.acquire.virtual.sample import State
 from hsqtool.optics import materials
 from hsqtool.optics.fluorophores import FLUOROPHORES, BandModel
-from hsqtool.optics.materials import Array
+from hsqtool.optics.materials import Array, intralipid_musp
 
 SCATTERING_AT_NM = 500.0
 WATER_FRACTION = 0.7
