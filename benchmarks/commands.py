@@ -1,6 +1,6 @@
 """Time every command through each format, a pipe and Python, beside its peer and the cost of copying its bytes.
 
-    python benchmarks/commands.py [--sizes tiny usual large] [--only COMMAND ...] [--no-peers]
+    python benchmarks/commands.py [--sizes tiny usual large] [--only COMMAND ... formats] [--no-peers]
 
 It prints the tables of docs/performance.md, which gives the method. `large` needs 15 GB of TMPDIR. Set MCML to that
 program to time it too. `--sizes full` runs only the main job, on a whole camera frame.
@@ -11,125 +11,68 @@ import compileall
 import logging
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
+import formats
 import inputs
-import numpy as np
+import probe_commands
 from monte_carlo import SCENES, mci
-from timing import best
+from timing import best, peer_seconds, shown
 
 import hsqtool
-from hsqtool.acquire.plan import Plan as Scans
-from hsqtool.acquire.rig_file import RigFile
-from hsqtool.acquire.scan import acquire
 from hsqtool.acquire.virtual.transport import wide_field
-from hsqtool.cube.core import Cube, one_blas_thread
-from hsqtool.cube.meta import Meta
-from hsqtool.cube.model import read_model
-from hsqtool.cube.reader import open_cube
-from hsqtool.cube.series import Member
-from hsqtool.cube.settings import read_toml
-from hsqtool.cube.summary import info
-from hsqtool.cube.writer import write_cube
-from hsqtool.invert.joint import fit_joint
-from hsqtool.invert.phantoms import calibrate_probe
-from hsqtool.invert.store import forward_model
-from hsqtool.invert.tissue import Tissue
-from hsqtool.optics.mcml import parse_mci
-from hsqtool.optics.plan import Plan
-from hsqtool.optics.simulate import simulate
-from hsqtool.prepare import mask
-from hsqtool.prepare.calibrate import reflectance
-from hsqtool.prepare.geometry import binned
-from hsqtool.prepare.registration import align_bands, shifted, working_factor
-from hsqtool.quantify.dualband import DualBand
-from hsqtool.quantify.dualband_fit import train_dualband
-from hsqtool.quantify.predict import Predictor
-from hsqtool.quantify.study import read_study
-from hsqtool.report import maps, style
-from hsqtool.report.regions import read_regions
-from hsqtool.report.statistics import measure
-from hsqtool.report.thumbnail import thumbnail
-from hsqtool.unmix.blind import learn_nmf
-from hsqtool.unmix.components import Component
-from hsqtool.unmix.maps import Maps
-from hsqtool.unmix.mcr import learn_mcr
-from hsqtool.unmix.scene import Scene
-from hsqtool.unmix.study import Study
 
 SIZES = {"tiny": (48, 64), "usual": (912, 1368), "large": (2880, 4332), "full": (3648, 5472)}
 PHOTONS = {"tiny": 10_000, "usual": 1_000_000, "large": 10_000_000}
-SPECTRA = {"tiny": 1, "usual": 20, "large": 200}
+MEASUREMENTS = {"tiny": 1, "usual": 20, "large": 200}
 ROUTES = (*inputs.SUFFIXES, "pipe", "Python")
 PEERS = Path(__file__).with_name("peers.py")
-
-
-def unmixed(cube, learn):
-    scene = Scene(cube)
-    return Maps(learn(Study([scene])), scene).abundances()
-
-
-def thresholded(cube):
-    return mask(cube, otsu=True).cube
-
-
-def drawn(cube):
-    with open("out.png", "wb") as file:
-        style.save(maps.map_figure(maps.View(cube, thumbnail(cube, side=1050)), style.Look()), file)
+RATIO = "a[630:640nm]/a[700nm]"
 
 
 @dataclass(frozen=True)
 class Case:
-    """A command on images. `cubes` are its inputs, the main one first, and `python` does the same with them."""
+    """A command on images. `cubes` are its inputs, the main one first, and `python` does the same with their paths."""
 
     cubes: str
     options: str
     python: Callable
     output: str = "out.{x}"
+    has_peer: bool = True
 
 
 CASES = {
-    "info": Case("f", "", info, ""),
-    "convert": Case("f", "--bin 4", lambda f: binned(f, 4)),
+    "info": Case("f", "", hsqtool.info, ""),
+    "convert": Case("f", "--bin 4", lambda f: hsqtool.convert(f, bin=4)),
     "calibrate": Case(
         "lamp dark white",
         "--dark dark.{x} --white white.{x}",
-        lambda lamp, dark, white: reflectance(lamp, dark=dark, white=white),
+        lambda lamp, dark, white: hsqtool.calibrate(lamp, dark=dark, white=white),
     ),
     "predict": Case(
         "f r",
         "--reflectance r.{x} --model ../model.h5 --network compact",
-        lambda f, r: Predictor.from_file(read_model("../model.h5"), "compact").predict(f, r),
+        lambda f, r: hsqtool.predict(f, reflectance=r, model="../model.h5", network="compact"),
     ),
     "correct-dualband": Case(
         "f r",
         "--reflectance r.{x} --model ../dualband.h5",
-        lambda f, r: DualBand.from_file(read_model("../dualband.h5")).concentration(f, r),
+        lambda f, r: hsqtool.correct_dualband(f, reflectance=r, model="../dualband.h5"),
     ),
-    "unmix-nmf": Case("mixed", "-k 4", lambda cube: unmixed(cube, lambda study: learn_nmf(study, 4))),
-    "unmix-mcr": Case(
-        "mixed", "-k 4", lambda cube: unmixed(cube, lambda study: learn_mcr(study, [*map(Component, "abcd")]))
-    ),
-    "register": Case(
-        "moving",
-        "",
-        lambda cube: shifted(cube, align_bands(cube, factor=working_factor(cube), max_shift=cube.shape[0] / 10).shifts),
-    ),
-    "roi": Case(
-        "map",
-        "",
-        lambda cube: measure([Member(cube)], [read_regions(["rect:0,0,{1},{0}".format(*cube.shape)], cube)]),
-        "out.csv",
-    ),
-    "mask": Case("map", "--otsu", thresholded),
-    "plot": Case("map", "", drawn, "out.png"),
+    "oximetry": Case("r", "", hsqtool.oximetry),
+    "unmix-nmf": Case("mixed", "-k 4", lambda cube: hsqtool.unmix_nmf(cube, components=4)),
+    "unmix-mcr": Case("mixed", "-k 4", lambda cube: hsqtool.unmix_mcr(cube, components=4)),
+    "register": Case("moving", "", hsqtool.register),
+    "calc": Case("f", f"-e '{RATIO}'", lambda f: hsqtool.calc(f, expression=RATIO)),
+    "roi": Case("map", "", hsqtool.roi, "out.csv"),
+    "mask": Case("map", "--otsu", lambda cube: hsqtool.mask(cube, otsu=True)),
+    "plot": Case("map", "", hsqtool.plot, "out.png"),
+    "view": Case("map", "", hsqtool.view, "out.html", has_peer=False),
 }
 
 
@@ -137,31 +80,29 @@ def cube_files(names):
     return [path for name in names for suffix in ("h5", "img", "tif") if (path := Path(f"{name}.{suffix}")).exists()]
 
 
-def peer(name):
-    """Return the peer's seconds, with what it says the pixels that it left out would add."""
-    started = time.perf_counter()
-    rest = subprocess.run([sys.executable, PEERS, name], check=True, capture_output=True, text=True).stdout
-    if (seconds := time.perf_counter() - started) < 3 and not rest:
-        return best(f"'{sys.executable}' '{PEERS}' {name}").seconds
-    return seconds + float(rest.split()[-1] if rest else 0)
+def store(result, path):
+    """Write what a command's function returned, as the command would."""
+    if hasattr(result, "save"):
+        result.save(path)
+    elif hasattr(result, "rows"):
+        hsqtool.write_table(result.rows, path)
+    elif path:
+        hsqtool.write_cube(result, path)
 
 
 def time_case(name, layout, row, peers):
     case, suffix = CASES[name], inputs.SUFFIXES[layout]
-    names, output = case.cubes.split(), case.output.format(x=suffix)
+    names = case.cubes.split()
+    output = case.output.format(x=suffix)
     line = f"hsqtool {name} {case.options.format(x=suffix)}"
     row[layout] = best(f"{line} {names[0]}.{suffix} {f'-o {output}' if output else ''}")
-    if layout == "BSQ" and peers:
-        row["peer"] = peer(name)
+    if layout == "BSQ" and peers and case.has_peer:
+        row["peer"] = peer_seconds(PEERS, name)
     if layout == "HDF5":
         written = os.path.getsize(output) if output else 0
+        sources = " ".join(map(str, cube_files(names)))
         row["pipe"] = best(f"cat {names[0]}.h5 | {line} | cat")
-
-        def python():
-            if isinstance(result := case.python(*(open_cube(f"{stem}.h5") for stem in names)), Cube):
-                write_cube(result, output)
-
-        row["Python"], sources = best(python), " ".join(map(str, cube_files(names)))
+        row["Python"] = best(lambda: store(case.python(*(f"{stem}.h5" for stem in names)), output))
         row["copy"] = best(
             f"rm -f copy; cat {sources}; dd if=/dev/zero of=copy bs=1M count={written} iflag=count_bytes"
         )
@@ -176,49 +117,18 @@ def time_training(tiles, size, layout, row):
     row[layout] = best("hsqtool train phantoms.csv --method dualband -o out.model.h5")
     if layout == "HDF5":
         row["pipe"] = best("cat phantoms.csv | hsqtool train --method dualband | cat")
-        row["Python"] = best(lambda: train_dualband(read_study("phantoms.csv")))
+        row["Python"] = best(lambda: hsqtool.train("phantoms.csv", method="dualband"))
         row["copy"] = best(f"cat {' '.join(map(str, cube_files(names)))}")
-
-
-def time_probe(name, count, row):
-    """Fit `count` noisy measurements of six fibres and 26 bands, or calibrate on as many phantoms."""
-    model, axis, rng = forward_model(), np.arange(350, 601, 10.0), np.random.default_rng(0)
-    tissue, separations = Tissue(axis), model.setup.probe.separations_mm
-    properties = tissue.spectra(np.array([0.3, 1, 0.7, 0.5, 2.3, 0.5, 1.8, 0.9, 0.22, 1]))[0][:, :4]
-    properties = properties if name == "invert-layers" else np.tile([0.1, 1.5], (len(axis), 2))
-    values = model.reflectance(properties, 0.22).T * rng.normal(1, 0.02, (count, len(separations), len(axis)))
-    labels = {"name": np.repeat([f"m{n}" for n in range(count)], 6), "separation_mm": np.tile(separations, count)}
-    for layout, suffix in inputs.SUFFIXES.items():  # with one column, the interleaves differ little
-        if name == "invert-layers":
-            batch = Cube.from_array(values.reshape(-1, len(axis)), Meta(wavelength_nm=axis, row_label=labels))
-            inputs.save(batch, "batch", batch.shape[:2], layout)
-            source, line = f"batch.{suffix}", "hsqtool invert-layers --thickness-mm 0.22"
-        else:
-            for index, own in enumerate(values):
-                inputs.save(Cube.from_array(own, Meta(wavelength_nm=axis)), f"p{index}", (6, 1), layout)
-            rows = "".join(f"p{index},p{index}.{suffix},0.1,1.5\n" for index in range(count))
-            Path(source := "probe.csv").write_text(f"name,reflectance,mua_per_mm,musp_per_mm\n{rows}")
-            line = "hsqtool calibrate-probe"
-        row[layout] = best(f"{line} {source} -o out.{suffix}")
-        if layout == "HDF5":
-            row["pipe"] = best(f"cat {source} | {line} | cat")
-            with one_blas_thread():
-                row["Python"] = best(
-                    (lambda: [fit_joint(model, tissue, own, thickness_mm=0.22) for own in values])
-                    if name == "invert-layers"
-                    else lambda: calibrate_probe("probe.csv")
-                )
 
 
 def time_photons(photons, row, peers):
     """Trace a deep tissue on a grid. The columns are the formats of the result."""
-    Path("run.mci").write_text(text := mci(photons, SCENES["thick"][1]))
     layer = "thickness_mm = inf\nn = 1.34\ng = 0.9\nmua_per_mm = 0.1\nmus_per_mm = 10"
     Path("scene.toml").write_text(f"photons = {photons}\n[grid]\n[[layer]]\n{layer}\n")
     for layout in ("BIP", "HDF5", "TIFF"):
         row[layout] = best(f"hsqtool mc-simulate scene.toml -o out.{inputs.SUFFIXES[layout]}")
-    row["pipe"], (run,) = best("cat scene.toml | hsqtool mc-simulate | cat"), parse_mci(text, "run.mci")
-    row["Python"] = best(lambda: simulate(run.medium, grid=run.grid, plan=Plan(photons)))
+    row["pipe"] = best("cat scene.toml | hsqtool mc-simulate | cat")
+    row["Python"] = best(lambda: hsqtool.write_cube(hsqtool.mc_simulate("scene.toml"), "out.h5"))
     if peers and (program := os.environ.get("MCML")):
         Path("run.mci").write_text(mci(traced := min(photons, 100_000), SCENES["thick"][1]))
         row["peer"] = best(f"'{program}' run.mci").seconds * photons / traced
@@ -232,8 +142,9 @@ def time_scans(size, row):
     row["pipe"] = best("cat rig.toml | hsqtool acquire --only A1_1_fluorescence | cat")
 
     def python():
-        shutil.rmtree("scans"), wide_field.cache_clear()
-        acquire(Scans(read_toml("rig.toml", RigFile), only=["A1_1_fluorescence"]), "scans")
+        shutil.rmtree("scans")
+        wide_field.cache_clear()
+        hsqtool.acquire.acquire("rig.toml", "scans", only=["A1_1_fluorescence"])
 
     row["Python"] = best(python)
 
@@ -252,16 +163,13 @@ def time_main_job(tiles, size):
 
 
 def show(rows):
-    def figure(seconds):
-        return f"{seconds:.3f}" if seconds < 0.01 else f"{seconds:.2f}" if seconds < 10 else f"{seconds:,.0f}"
-
     print(f"| Command | {' | '.join(ROUTES)} | MB | Copy | Peer | Peer / worst file |\n{'|---' * 12}|")
     for name, row in rows.items():
-        cells = [figure(row[route].seconds) if route in row else "" for route in ROUTES]
+        cells = [shown(row[route].seconds) if route in row else "" for route in ROUTES]
         cells += [f"{max(row[route].megabytes for route in ROUTES if route in row):.0f}"]
-        cells += [figure(row["copy"].seconds) if "copy" in row else ""]
+        cells += [shown(row["copy"].seconds) if "copy" in row else ""]
         worst = max(row[layout].seconds for layout in inputs.SUFFIXES if layout in row)
-        cells += [figure(row["peer"]), f"{row['peer'] / worst:.1f}"] if "peer" in row else ["", ""]
+        cells += [shown(row["peer"]), f"{row['peer'] / worst:.1f}"] if "peer" in row else ["", ""]
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
@@ -283,20 +191,18 @@ def run(tiles, label, names, peers):
                 time_photons(PHOTONS[label], rows[name], peers)
             elif name == "acquire":
                 time_scans(size, rows[name])
-            elif name in ("invert-layers", "calibrate-probe"):
-                time_probe(name, SPECTRA[label], rows[name])
+            elif name in probe_commands.NAMES:
+                rows[name] |= probe_commands.timings(name, MEASUREMENTS[label])
     show(rows)
     floor = best(f"'{sys.executable}' -c 'import typer, numpy, h5py'").seconds
     print(f"\nImporting typer, NumPy and h5py: {floor:.3f} s")
-    if label == "tiny":
-        print(*(f"{name} {row['HDF5'].seconds / floor:.2f}x" for name, row in rows.items()), sep=", ")
 
 
 def main():
-    commands = [*CASES, "train", "mc-simulate", "invert-layers", "calibrate-probe", "acquire"]
+    commands = [*CASES, "train", "mc-simulate", *probe_commands.NAMES, "acquire"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--only", nargs="+", choices=commands, default=commands)
+    parser.add_argument("--only", nargs="+", choices=[*commands, "formats"], default=[*commands, "formats"])
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()
     logging.disable()
@@ -305,8 +211,10 @@ def main():
         tiles = inputs.tiles()
         for label in given.sizes:
             print(f"\n{label}: {SIZES[label][0]} x {SIZES[label][1]}\n", flush=True)
-            if label != "full":
-                run(tiles, label, given.only, not given.no_peers)
+            if label != "full" and (names := [name for name in given.only if name in commands]):
+                run(tiles, label, names, not given.no_peers)
+            if label in formats.SPECTRA and "formats" in given.only:
+                formats.run(tiles["lamp"], SIZES[label], formats.SPECTRA[label], not given.no_peers)
             if "predict" in given.only:
                 with tempfile.TemporaryDirectory(dir=".") as folder, chdir(folder):
                     time_main_job(tiles, SIZES[label])

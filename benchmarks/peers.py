@@ -63,6 +63,18 @@ def predict():
     on_part(np.arange(len(glow)), 200_000, run)
 
 
+def oximetry():
+    """The modified Beer-Lambert law. The absorbers' shapes do not change its time, so they are made up."""
+    absorbers = np.random.default_rng(0).random((4, 31), "f4")
+    amounts = -np.log(load("r").clip(1e-4)) @ np.linalg.pinv(absorbers)
+    save(np.dstack([amounts[..., 0] / amounts[..., :2].sum(2), amounts[..., :2].sum(2), amounts[..., 2]]))
+
+
+def calc():
+    glow = load("f")
+    save(glow[..., 21:23].mean(2) / glow[..., 28])
+
+
 def unmix_nmf():
     """scikit-learn's defaults."""
     from sklearn.decomposition import NMF

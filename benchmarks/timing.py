@@ -40,3 +40,18 @@ def best(work):
     while runs[0].seconds < 10 and len(runs) < 7 and (len(runs) < 2 or sum(run.seconds for run in runs) < 1):
         runs.append(once(work))
     return min(runs)
+
+
+def peer_seconds(script, name):
+    """Return the seconds of a peer's script, with what it prints that the pixels it left out would add."""
+    started = time.perf_counter()
+    rest = subprocess.run([sys.executable, script, name], check=True, capture_output=True, text=True).stdout
+    seconds = time.perf_counter() - started
+    if seconds < 3 and not rest:
+        return best(f"'{sys.executable}' '{script}' {name}").seconds
+    return seconds + float(rest.split()[-1] if rest else 0)
+
+
+def shown(seconds):
+    """Return seconds with as many digits as mean something."""
+    return f"{seconds:.3f}" if seconds < 0.01 else f"{seconds:.2f}" if seconds < 10 else f"{seconds:,.0f}"

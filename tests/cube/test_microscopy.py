@@ -1,6 +1,5 @@
-"""CZI files from Zeiss's writer. LIF and ND2 have no public writer, so small ones are put together here."""
+"""CZI files from Zeiss's writer, and LIF and ND2 files from `vendor_files`."""
 
-import struct
 import sys
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 from pylibCZIrw import czi
 from support import PUBLIC_DATA, needs_public_data
+from vendor_files import write_lif, write_nd2
 
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.reader import open_cube
@@ -79,34 +79,9 @@ def test_czi_colours():
     np.testing.assert_array_equal(open_cube("x.czi").read(), CUBE)
 
 
-def write_lif(*, channels, dimension="", attachment=""):
-    def along(number, size, stride):
-        return (
-            f'<DimensionDescription DimID="{number}" NumberOfElements="{size}" Origin="5e-7" Length="2e-8" Unit="m"'
-            f' BitInc="0" BytesInc="{stride}"/>'
-        )
-
-    described = "".join(
-        f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="12" NameOfMeasuredQuantity="" Min="0" Max="4095"'
-        f' Unit="" LUTName="Green" IsLUTInverted="0" BytesInc="{96 * channel}" BitInc="0"/>'
-        for channel in range(channels)
-    )
-    dimensions = along(1, 8, 2) + along(2, 6, 16) + (along(dimension, 3, 96) if dimension else "")
-    xml = (
-        '<LMSDataContainerHeader Version="2"><Element Name="x"><Data><Experiment/></Data><Children>'
-        f'<Element Name="scan"><Data><Image><ImageDescription><Channels>{described}</Channels>'
-        f"<Dimensions>{dimensions}</Dimensions></ImageDescription>"
-        f'<Attachment Name="HardwareSetting">{attachment}</Attachment></Image></Data>'
-        f'<Memory Size="{STACK.nbytes}" MemoryBlockID="M"/></Element></Children></Element></LMSDataContainerHeader>'
-    )
-    header = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml)) + xml.encode("utf-16-le")
-    block = struct.pack("<IIBQBI", 0x70, 16, 0x2A, STACK.nbytes, 0x2A, 1) + "M".encode("utf-16-le")
-    Path("x.lif").write_bytes(header + block + STACK.tobytes())
-
-
 @pytest.mark.parametrize(("dimension", "key"), [(5, "wavelength_nm"), (9, "excitation_nm")])
 def test_lif_sweeps(dimension, key):
-    write_lif(channels=1, dimension=dimension)
+    write_lif("x.lif", STACK, channels=1, dimension=dimension)
     cube = open_cube("x.lif")
     np.testing.assert_array_equal(cube.read(), CUBE)
     assert (getattr(cube.meta, key).tolist(), cube.meta.saturation_level) == ([500, 510, 520], 4095)
@@ -114,7 +89,9 @@ def test_lif_sweeps(dimension, key):
 
 def test_lif_channels_of_a_camera():
     channels = "".join(f'<WideFieldChannelInfo ExposureTime="{seconds}"/>' for seconds in (0.01, 0.5, 2))
-    write_lif(channels=3, attachment=f"<ATLCameraSettingDefinition>{channels}</ATLCameraSettingDefinition>")
+    write_lif(
+        "x.lif", STACK, channels=3, attachment=f"<ATLCameraSettingDefinition>{channels}</ATLCameraSettingDefinition>"
+    )
     cube = open_cube("x.lif")
     np.testing.assert_array_equal(cube.read(), CUBE)
     assert cube.meta.exposure_ms.tolist() == [10, 500, 2000]
@@ -131,55 +108,8 @@ def test_a_real_lif(caplog):
     assert "centres are 2.5 nm higher" in caplog.text
 
 
-def nikon_variant(name, value):
-    """Encode a value as the metadata chunks of an ND2 do."""
-    label = f"{name}\0".encode("utf-16-le")
-    if isinstance(value, dict):
-        items = b"".join(nikon_variant(*item) for item in value.items())
-        kind, body = 11, struct.pack("<IQ", len(value), 14 + len(label) + len(items)) + items + bytes(8 * len(value))
-    elif isinstance(value, str):
-        kind, body = 8, f"{value}\0".encode("utf-16-le")
-    else:
-        kind, body = (6, struct.pack("<d", value)) if isinstance(value, float) else (3, struct.pack("<I", value))
-    return bytes([kind, len(name) + 1]) + label + body
-
-
-def write_nd2(images, planned, is_calibrated=False):
-    def channel(nm):
-        peak = {"pPoint": {"Point0": {"eType": 4, "dWavelength": nm, "dTValue": 1.0}}}
-        return {"sDescription": f"dye {nm:g}", "uiCompCount": 1, "pFluorescentProbe": {"m_EmissionSpectrum": peak}}
-
-    attributes = {"uiWidth": 8, "uiWidthBytes": 48, "uiHeight": 6, "uiComp": 3, "uiSequenceCount": len(images)}
-    attributes |= {"uiBpcInMemory": 16, "uiBpcSignificant": 12}
-    planes = {
-        "uiCount": 3,
-        "sPlaneNew": {f"a{band}": channel(500.0 + 10 * band) for band in range(3)},
-        "sSampleSetting": {f"a{band}": {"dExposureTime": 10.0 + band} for band in range(3)},
-    }
-    loop = {"eType": 1, "uLoopPars": {"uiCount": planned, "dStart": 0.0, "dPeriod": 1.0, "dDuration": 0.0}}
-    chunks = {
-        b"ImageAttributesLV!": nikon_variant("SLxImageAttributes", attributes),
-        b"ImageMetadataLV!": nikon_variant("SLxExperiment", loop),
-        b"ImageMetadataSeqLV|0!": nikon_variant(
-            "SLxPictureMetadata", {"sPicturePlanes": planes, "bCalibrated": int(is_calibrated), "dCalibration": 0.65}
-        ),
-    }
-    chunks |= {b"ImageDataSeq|%d!" % time: bytes(8) + image.tobytes() for time, image in enumerate(images)}
-
-    def chunk(name, data, name_bytes=32):
-        return struct.pack("<IIQ", 0x0ABECEDA, name_bytes, len(data)) + name.ljust(name_bytes, b"\0") + data
-
-    content = chunk(b"ND2 FILE SIGNATURE CHUNK NAME01!", b"Ver3.0".ljust(64, b"\0"))
-    index = b""
-    for name, data in chunks.items():
-        index += name + struct.pack("<QQ", len(content), len(data))
-        content += chunk(name, data, 4072)
-    index += b"ND2 CHUNK MAP SIGNATURE 0000001!" + struct.pack("<Q", len(content))
-    Path("x.nd2").write_bytes(content + chunk(b"ND2 FILEMAP SIGNATURE NAME 0001!", index))
-
-
 def test_nd2():
-    write_nd2([CUBE, CUBE + 1], planned=3)
+    write_nd2("x.nd2", [CUBE, CUBE + 1], planned=3)
     cube = open_cube("x.nd2", frame=1)
     np.testing.assert_array_equal(cube.read(), CUBE + 1)
     stated = cube.meta.to_json()
@@ -191,14 +121,14 @@ def test_nd2():
 
 @pytest.mark.parametrize(("is_calibrated", "size_mm"), [(True, 0.00065), (False, None)])
 def test_nd2_pixel_size(is_calibrated, size_mm):
-    write_nd2([CUBE], planned=1, is_calibrated=is_calibrated)
+    write_nd2("x.nd2", [CUBE], planned=1, is_calibrated=is_calibrated)
     assert open_cube("x.nd2").meta.pixel_size_mm == size_mm
 
 
 WRITERS = {
     "x.czi": ("pylibCZIrw.czi", lambda: write_czi([((0, 0), {}, 0)])),
-    "x.lif": ("liffile", lambda: write_lif(channels=3)),
-    "x.nd2": ("nd2", lambda: write_nd2([CUBE], planned=1)),
+    "x.lif": ("liffile", lambda: write_lif("x.lif", STACK, channels=3)),
+    "x.nd2": ("nd2", lambda: write_nd2("x.nd2", [CUBE], planned=1)),
 }
 
 
