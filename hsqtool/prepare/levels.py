@@ -85,7 +85,7 @@ def read_levels(
 
 def _sums(block: Block) -> _Sums:
     ones = np.ones(block.shape[2], np.float32)
-    total = block @ ones
+    total = block @ ones if len(ones) > 1 else block[..., 0].copy()  # NumPy is slow at a product of one term
     gaps = np.zeros(total.shape, np.min_scalar_type(len(ones)))
     has_gap = np.isnan(total)
     if not has_gap.any():

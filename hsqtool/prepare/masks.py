@@ -49,11 +49,13 @@ def otsu_threshold(values: Plane) -> float:
     >>> round(otsu_threshold(np.array([1.0, 1, 1, 5, 5])))
     3
     """
-    values = values[:: len(values) // OTSU_SAMPLE + 1]
-    low, high = np.quantile(values, [_OTSU_TAIL, 1 - _OTSU_TAIL]) if values.size else (0, 0)
+    values = np.sort(values[:: len(values) // OTSU_SAMPLE + 1])  # quicker than quantiles and a histogram
+    outliers = round(_OTSU_TAIL * len(values))
+    low, high = values[[outliers, -1 - outliers]].tolist() if values.size else (0, 0)
     if not high - low > _LEAST_CONTRAST * abs(high):
         raise DataError("the image is even, so Otsu's method has nothing to separate")
-    counts, edges = np.histogram(values.clip(low, high), _OTSU_BINS)
+    edges = np.linspace(low, high, _OTSU_BINS + 1)
+    counts = np.diff(values.searchsorted(edges[1:-1].astype(np.float32)), prepend=0, append=len(values))
     share = np.cumsum(counts) / len(values)
     moment = np.cumsum(counts * np.arange(len(counts))) / len(values)
     between = (moment[-1] * share - moment)[:-1] ** 2 / (share * (1 - share))[:-1]
