@@ -1,5 +1,6 @@
 from .bleaching import fit_decay as fit_decay
 from .figures import cube_figure as cube_figure
+from .look import Look as Look
 from .maps import View as View
 from .maps import map_figure as map_figure
 from .measuring import Measured as Measured
@@ -8,7 +9,6 @@ from .plotting import Plotted as Plotted
 from .plotting import plot as plot
 from .regions import read_regions as read_regions
 from .statistics import measure as measure
-from .style import Look as Look
 from .truth import Line as Line
 from .truth import add_truth as add_truth
 from .truth import scores as scores

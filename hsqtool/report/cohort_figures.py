@@ -13,23 +13,11 @@ from matplotlib.figure import Figure
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.tables.dialect import column_key
 from hsqtool.report.cohorts import GROUP, Animals, Cohort, describe, label_called
+from hsqtool.report.labels import label, pretty_units, tag
 from hsqtool.report.legends import count_values, grouped
+from hsqtool.report.look import Look
 from hsqtool.report.rows import RESULTS, Row, band_text, labels_of, uncertainty_column
-from hsqtool.report.style import (
-    MAX_LINES,
-    Look,
-    check_count,
-    footnote,
-    grid,
-    label,
-    legend,
-    name_ticks,
-    palette,
-    pretty_units,
-    scale_y,
-    styled,
-    tag,
-)
+from hsqtool.report.style import MAX_LINES, check_count, footnote, grid, legend, name_ticks, palette, scale_y, styled
 
 _INTERVALS = {"ci": "mean and 95% confidence interval", "sem": "mean ± SEM", "sd": "mean ± SD"}
 _OF_THE_BACKGROUND = {"background_ratio": 1, "net_mean": 0, "net_sum": 0, "net_total": 0}

@@ -7,9 +7,11 @@ from matplotlib.figure import Figure
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import note
 from hsqtool.cube.excitation import MatrixGrid
+from hsqtool.report.labels import label
 from hsqtool.report.legends import distinct, legend_entries
+from hsqtool.report.look import Look, evenly_chosen
 from hsqtool.report.spectra import Curve, Values, curves_of
-from hsqtool.report.style import MAX_PANELS, Look, evenly_chosen, grid, label, styled
+from hsqtool.report.style import MAX_PANELS, grid, styled
 
 # Chosen by eye.
 _LEVELS = 12

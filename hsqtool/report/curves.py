@@ -12,7 +12,9 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import DISTANCES
 from hsqtool.cube.series import TIME
+from hsqtool.report.labels import label
 from hsqtool.report.legends import Labels, count_values, distinct, grouped, legend_entries
+from hsqtool.report.look import Look
 from hsqtool.report.spectra import (
     ENDS,
     Curve,
@@ -29,11 +31,9 @@ from hsqtool.report.style import (
     MAX_LINES,
     MAX_PANELS,
     UNCERTAINTY_CAPTION,
-    Look,
     caption,
     check_count,
     grid,
-    label,
     legend,
     name_ticks,
     palette,

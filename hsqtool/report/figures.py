@@ -13,8 +13,8 @@ from hsqtool.cube.tables.manifest import loose_key, parse_manifest
 from hsqtool.report import contours, curves, maps, probe_fit, simulations, tables
 from hsqtool.report.cohort_figures import cohort_figure, summary_figure
 from hsqtool.report.cohorts import has_groups
+from hsqtool.report.look import Look
 from hsqtool.report.rows import Row
-from hsqtool.report.style import Look
 
 IMAGE_KINDS = ("components", "overview", "map", "composite", "colour")
 _MARKS = {

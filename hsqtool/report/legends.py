@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from hsqtool.cube.series import TIME
-from hsqtool.report.style import palette, tag
+from hsqtool.report.labels import tag
+from hsqtool.report.style import palette
 
 Item = TypeVar("Item")
 Labels = Mapping[str, Any]

@@ -7,8 +7,7 @@ from matplotlib.colors import is_color_like, to_rgb
 
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, UsageError
-from hsqtool.report.colours import colour_limits
-from hsqtool.report.style import Look
+from hsqtool.report.look import Look, colour_limits
 from hsqtool.report.thumbnail import Image
 from hsqtool.report.uncertainty import band_names
 

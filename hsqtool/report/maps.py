@@ -12,35 +12,22 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, ListedColormap, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch as Swatch
-from numpy.typing import NDArray
 
 from hsqtool.cube.bands import MAP_QUANTITIES, NOVELTY_BANDS, band_units, split_name
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.series import DOSE, TIME, Member, series_keys
 from hsqtool.numerics.arrays import Flags
-from hsqtool.report.colours import colour_bar, colour_limits, colour_scale, levels_of, show_colours
+from hsqtool.report.colours import Bytes, as_bytes, colour_bar, colour_scale, levels_of, opaque, show_colours
+from hsqtool.report.labels import band_title, label, pretty_units, tag, two_lines
 from hsqtool.report.legends import count_values, grouped
 from hsqtool.report.lights import MOST_LIGHTS, lights_of
+from hsqtool.report.look import Look, colour_limits
 from hsqtool.report.outlines import Outlines
 from hsqtool.report.page import current_page
 from hsqtool.report.scale_bars import draw_scale_bar
 from hsqtool.report.spectra import Curve, draw_curve, draw_unmixed
-from hsqtool.report.style import (
-    MAX_PANELS,
-    Look,
-    check_count,
-    even_columns,
-    grid,
-    label,
-    note_not_drawn,
-    palette,
-    pretty_units,
-    scale_y,
-    styled,
-    tag,
-    two_lines,
-)
+from hsqtool.report.style import MAX_PANELS, check_count, even_columns, grid, note_not_drawn, palette, scale_y, styled
 from hsqtool.report.thumbnail import Image, Thumbnail
 from hsqtool.report.true_colour import encoded
 from hsqtool.report.uncertainty import DIAGNOSTIC_BANDS, UNCERTAINTY_BANDS, band_names
@@ -51,6 +38,7 @@ _INVALID_ON_PICTURE = "#ff40c0"
 _DIAGNOSTIC_COLOURS = dict.fromkeys(DIAGNOSTIC_BANDS, "cividis") | dict.fromkeys(NOVELTY_BANDS, "magma")
 _NOVELTY_LOOK = Look(limits=(0, 1.25))
 _MOST_PIXELS_AS_SQUARES = 300  # along a side; more are smoothed
+_MOST_PIXEL_STEPS = 4  # between the ticks of an axis
 _PICTURE_GAMMA = 0.7
 _FULL_OPACITY = 0.9
 _FADE_FROM, _FADE_OVER = 0.05, 0.2  # shares of the scale
@@ -80,43 +68,31 @@ class View:
     outlines: Outlines | None = None
 
 
-def band_title(cube: Cube, band: int) -> str:
-    """Return a band's name, or else its wavelengths or number."""
-    meta = cube.meta
-    if meta.band_name is not None:
-        return str(meta.band_name[band])
-    if meta.wavelength_nm is None:
-        return f"band {band}"
-    excited = "" if meta.excitation_nm is None else f", excited at {meta.excitation_nm[band]:g} nm"
-    return f"{meta.wavelength_nm[band]:g} nm{excited}"
-
-
 def _bar_label(cube: Cube, band: int) -> str:
     name = band_title(cube, band)
     names_its_quantity = cube.meta.quantity in (None, *MAP_QUANTITIES) and cube.meta.band_name is not None
     return label(name if names_its_quantity else cube.meta.quantity or "value", band_units(cube, band))
 
 
-def _show(panel: Axes, colours: NDArray[Any], pixels: Thumbnail) -> None:
-    """Draw ``(row, column, RGBA)`` values from 0 to 1, on axes in the cube's own pixels."""
+def _show(panel: Axes, colours: Bytes, pixels: Thumbnail) -> None:
+    """Draw ``(row, column, RGBA)`` bytes, on axes in the cube's own pixels."""
     extent = (0, colours.shape[1] * pixels.factor, colours.shape[0] * pixels.factor, 0)
     interpolation = "nearest" if max(colours.shape[:2]) <= _MOST_PIXELS_AS_SQUARES else "auto"
     show_colours(panel, colours, extent, interpolation)
 
 
-def _paint(panel: Axes, view: View, pixels: Thumbnail, colours: NDArray[Any], opacity: Any = 1.0) -> None:
-    """Draw the colours of one band, with its invalid pixels marked, on the view's picture if it has one."""
+def _paint(panel: Axes, view: View, pixels: Thumbnail, colours: Bytes, opacity: Any = 1.0) -> None:
+    """Draw the RGBA of one band, whose A is overwritten, on the view's picture if it has one. Mark invalid pixels."""
     marked = np.sqrt(pixels.invalid[..., 0])  # a few invalid pixels in a bin still show
-    colours = np.dstack([np.nan_to_num(colours[..., :3]), 1 - marked])
+    colours[..., 3] = as_bytes(1 - marked if view.under is None else (1 - marked) * opacity)
     if view.under is None:
         panel.patch.set(**_INVALID, linewidth=0)
     else:
         _show_picture(panel, view.under)
-        colours[..., 3] *= np.nan_to_num(opacity)
         if view.inside is not None:
             marked *= view.inside
         pink = np.broadcast_to(to_rgb(_INVALID_ON_PICTURE), (*marked.shape, 3))
-        _show(panel, np.dstack([pink, 0.5 * marked]), pixels)
+        _show(panel, as_bytes(np.dstack([pink, 0.5 * marked])), pixels)
     _show(panel, colours, pixels)
     if view.outlines:
         view.outlines.draw(panel)
@@ -126,6 +102,8 @@ def _paint(panel: Axes, view: View, pixels: Thumbnail, colours: NDArray[Any], op
     panel.spines[:].set_visible(False)
     if current_page().inches:  # in print, nobody needs to read off a pixel
         panel.set(xticks=[], yticks=[])
+    else:
+        panel.locator_params(nbins=_MOST_PIXEL_STEPS, integer=True)
     draw_scale_bar(panel, view.cube.meta.pixel_size_mm, pixels.size)
     _key_of_invalid(panel, view, pixels.invalid_share[0])
 
@@ -135,7 +113,7 @@ def _show_picture(panel: Axes, picture: Thumbnail) -> None:
     image = picture.values[..., 0]
     _, white = colour_limits([image], Look())
     grey = np.nan_to_num(image / white, nan=1).clip(0, 1) ** _PICTURE_GAMMA
-    _show(panel, np.dstack([*[0.9 * grey] * 3, np.ones_like(grey)]), picture)
+    _show(panel, opaque(np.dstack([0.9 * grey] * 3)), picture)
 
 
 def _key_of_invalid(panel: Axes, view: View, share: float) -> None:
@@ -159,7 +137,7 @@ def _map(panel: Axes, view: View, pixels: Thumbnail, scale: ScalarMappable) -> N
     # On a picture, the lowest part of the scale fades out; a stated lower limit is a sharp threshold.
     starts_at_zero = scale.get_clim()[0] == 0
     shown = ((level - _FADE_FROM) / _FADE_OVER).clip(0, 1) if starts_at_zero else level > 0
-    _paint(panel, view, pixels, scale.cmap(level), _FULL_OPACITY * shown)
+    _paint(panel, view, pixels, scale.cmap(level, bytes=True), _FULL_OPACITY * shown)
 
 
 def _panel_size(view: View, width: float) -> tuple[float, float]:
@@ -211,7 +189,7 @@ def _mask_panel(figure: Figure, panel: Axes, view: View, pixels: Thumbnail) -> N
     image = pixels.values[..., 0]
     count = int(np.nanmax(image).round()) + 1
     scale = ScalarMappable(BoundaryNorm(np.arange(count + 1) - 0.5, count), ListedColormap(["k", *palette(count - 1)]))
-    _paint(panel, view, pixels, scale.to_rgba(np.nan_to_num(image)), 0.5 * (image > 0.5))
+    _paint(panel, view, pixels, scale.to_rgba(np.nan_to_num(image), bytes=True), 0.5 * (image > 0.5))
     figure.colorbar(scale, ax=panel, ticks=range(0, count, count // 12 + 1), label="mask")
 
 
@@ -281,7 +259,7 @@ def _composite(panel: Axes, view: View, look: Look) -> None:
         texts.append(f"{band_title(view.cube, band)}: {low:.3g} to {high:.3g} {units}")
     strength = mixed.max(2, keepdims=True)
     mixed /= np.maximum(strength, 1 if view.under is None else 0.6)  # over a picture, dim light fades instead
-    _paint(panel, view, view.pixels.mean(), mixed, strength[..., 0].clip(0, _FULL_OPACITY))
+    _paint(panel, view, view.pixels.mean(), opaque(mixed), strength[..., 0].clip(0, _FULL_OPACITY))
     if key_of_invalid := panel.get_legend():
         swatches += key_of_invalid.get_patches()
         texts.append(key_of_invalid.get_texts()[0].get_text())
@@ -304,7 +282,7 @@ def colour_figure(view: View, look: Look) -> Figure:
     black, white = look.ends_or(0, 1)
     if white <= black:
         raise DataError(f"{view.cube.name}: --limits gives the reflectances of black and white, such as 0:0.6")
-    _paint(panel, view, view.pixels.mean(), encoded((view.pixels.values - black) / (white - black)))
+    _paint(panel, view, view.pixels.mean(), opaque(encoded((view.pixels.values - black) / (white - black))))
     return figure
 
 

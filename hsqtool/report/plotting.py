@@ -38,12 +38,13 @@ from hsqtool.report.defaults import (
     FigureKind,
     Interval,
 )
+from hsqtool.report.look import Look
 from hsqtool.report.maps import View, montage_figure
 from hsqtool.report.measuring import Measured
 from hsqtool.report.outlines import MAX_EDGES, outlines_of
 from hsqtool.report.page import MM_PER_INCH, Paper, drawing_for, fit
 from hsqtool.report.regions import RegionChoice, mask_of, read_regions, region_specs
-from hsqtool.report.style import MAX_PANELS, MAX_POINTS, Look, check_count
+from hsqtool.report.style import MAX_PANELS, MAX_POINTS, check_count
 from hsqtool.report.thumbnail import Thumbnail, thumbnail, times_finer
 from hsqtool.report.true_colour import linear_rgb
 from hsqtool.report.uncertainty import band_names, choose_with_uncertainty

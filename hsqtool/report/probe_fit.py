@@ -5,8 +5,9 @@ from matplotlib.figure import Figure
 
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import note
+from hsqtool.report.look import Look, evenly_chosen
 from hsqtool.report.spectra import Curve, draw_curve
-from hsqtool.report.style import Look, evenly_chosen, grid, legend, palette, scale_y, styled
+from hsqtool.report.style import grid, legend, palette, scale_y, styled
 
 EXTRAS = {"measured", "modelled", "separation_mm"}
 """What ``invert-layers`` keeps for this figure."""

@@ -15,23 +15,9 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.report.colours import colour_bar, colour_scale, levels_of, show_colours
-from hsqtool.report.maps import band_title
-from hsqtool.report.style import (
-    FEW_POINTS,
-    MAX_POINTS,
-    Look,
-    caption,
-    check_count,
-    evenly_chosen,
-    grid,
-    label,
-    legend,
-    palette,
-    pretty_units,
-    scale_y,
-    styled,
-    tag,
-)
+from hsqtool.report.labels import band_title, label, pretty_units, tag
+from hsqtool.report.look import Look, evenly_chosen
+from hsqtool.report.style import FEW_POINTS, MAX_POINTS, caption, check_count, grid, legend, palette, scale_y, styled
 
 Values = NDArray[Any]
 MAPS = ("fluence", "absorption", "dose")
@@ -90,7 +76,9 @@ def section_figure(cube: Cube, look: Look) -> Figure:
     height = width * min(max(ratio, 0.4), 1.2) + 0.6
     figure, panels = grid(len(bands), size=(width, height), margin=1, sharex=True, sharey=True)
     for index, (panel, title, image) in enumerate(zip(panels, titles, images, strict=True)):
-        show_colours(panel, scale.cmap(levels_of(_mirrored(image), scale)), (-radius_mm, radius_mm, depth_mm, 0))
+        show_colours(
+            panel, scale.cmap(levels_of(_mirrored(image), scale), bytes=True), (-radius_mm, radius_mm, depth_mm, 0)
+        )
         _draw_outlines(panel, {key: value[index] for key, value in outlines.items()})
         if meta.quantity != "absorption":  # which jumps at every interface
             _draw_contours(panel, image, cube, top)

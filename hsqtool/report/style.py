@@ -2,12 +2,11 @@
 
 import functools
 import math
-import re
 import textwrap
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ParamSpec, TypeVar, get_args
 
@@ -20,7 +19,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hsqtool.cube.errors import DataError, UsageError, note
 from hsqtool.cube.inputs import PathLike
-from hsqtool.report.defaults import DPI, FONT_POINTS, Interval, PictureFormat
+from hsqtool.report.defaults import DPI, FONT_POINTS, PictureFormat
+from hsqtool.report.look import Look, evenly_chosen
 from hsqtool.report.page import current_page, laid_out
 
 Arguments = ParamSpec("Arguments")
@@ -39,7 +39,6 @@ FEW_POINTS = 16
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 """Okabe and Ito's, which stay apart under colour blindness."""
 UNCERTAINTY_CAPTION = "± uncertainty (68%)"
-_LONGEST_ONE_LINE_LABEL = 28
 _MOST_TICKS = 25
 _MOST_TICKS_IN_LINES = 3  # so few long names are broken into lines, and more are slanted
 _LONGEST_TICK = 40
@@ -70,55 +69,6 @@ _REMEDIES = {
     "missing from font": "the font lacks some characters; set font.family in matplotlibrc",
     "collapsed to zero": "the labels leave the panels no room; give a larger --width or a smaller --font-size",
 }
-_UNITS = {
-    "uM": "µM",
-    "mg_per_ml": "mg/ml",
-    "per_mm": "1/mm",
-    "j_per_cm2": "J/cm²",
-    "nm": "nm",
-    "mm": "mm",
-    "min": "min",
-    "percent": "%",
-}
-
-
-@dataclass(frozen=True)
-class Look:
-    """The choices that apply to many kinds of figure.
-
-    Attributes
-    ----------
-    limits, log
-        The ends of the colour scale or else of the y axis, and whether it is logarithmic. An infinite end, and None,
-        leave the choice to the figure.
-    colours
-        The name of a matplotlib colour map.
-    against
-        The label on the x axis of a course or a cohort.
-    channel_colours
-        Those of a composite's bands: each ``COLOUR``, in order, or ``NAME=COLOUR``.
-    column, group, animal, interval
-        For a cohort, as `plot` takes them.
-    """
-
-    limits: tuple[float, float] = (-math.inf, math.inf)
-    log: bool | None = None
-    colours: str | None = None
-    against: str | None = None
-    channel_colours: Sequence[str] = ()
-    column: str | None = None
-    group: Sequence[str] | None = None
-    animal: str | None = None
-    interval: Interval = "ci"
-
-    def is_of_cohort(self) -> bool:
-        """Tell whether something is asked for that only the figure of a cohort has."""
-        return bool(self.column or self.group is not None or self.animal or self.interval != "ci")
-
-    def ends_or(self, low: float, high: float) -> tuple[float, float]:
-        """Return the `limits`, with these in place of any that is left open."""
-        given_low, given_high = self.limits
-        return (given_low if math.isfinite(given_low) else low), (given_high if math.isfinite(given_high) else high)
 
 
 def styled(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
@@ -162,7 +112,7 @@ def save(figure: Figure, file: IO[bytes], kind: str = "png", *, dpi: float = DPI
     own: Any = {
         "svg": {"metadata": {"Date": None}},
         "pdf": {"metadata": {"CreationDate": None}},
-        "png": {"pil_kwargs": {"compress_level": 2}},  # higher levels take far longer on noisy maps, and gain little
+        "png": {"pil_kwargs": {"compress_type": zlib.Z_RLE}},  # on noisy maps, far faster than the default
     }
     figure.set_dpi(dpi)
     with warnings_as_notes(), laid_out(figure):
@@ -179,55 +129,11 @@ def warnings_as_notes() -> Iterator[None]:
         note(next((remedy for sign, remedy in _REMEDIES.items() if sign in text), text))
 
 
-def _split_units(name: str) -> tuple[str, str]:
-    found = re.fullmatch(rf"(.+?)_({'|'.join(_UNITS)})", name)
-    return (found[1].replace("_", " "), _UNITS[found[2]]) if found else (name.replace("_", " "), "")
-
-
-def label(name: str, units: str | None = None) -> str:
-    """Return an axis label.
-
-    Examples
-    --------
-    >>> label("concentration_uM"), label("fluence", "1/mm2")
-    ('concentration (µM)', 'fluence (1/mm²)')
-    """
-    words, own = _split_units(name)
-    units = own or pretty_units(units or "")
-    return f"{words} ({units})" if units not in ("", words) else words
-
-
-def pretty_units(units: str) -> str:
-    """Return units with their micro signs and powers; nothing for a pure number."""
-    if units == "1":
-        return ""
-    return _UNITS.get(units, units).replace("m2", "m²").replace("m3", "m³")
-
-
-def two_lines(text: str) -> str:
-    """Put a long label's units on a line of their own."""
-    return text.replace(" (", "\n(", 1) if len(text) > _LONGEST_ONE_LINE_LABEL else text
-
-
-def tag(key: str, value: Any) -> str:
-    """Return one label's value as it reads in a title or a legend."""
-    if isinstance(value, str):
-        return value
-    words, units = _split_units(key)
-    amount = f"{value:.4g} {units}".strip()
-    return amount if key in ("time_min", "dose_j_per_cm2", "wavelength_nm") else f"{words} {amount}"
-
-
 def palette(count: int, *, ordered: bool = False) -> list[Any]:
     """Return a colour for each of some lines: a ramp if they have an order, or are many."""
     if count <= len(COLOURS) and not (ordered and count > 2):
         return list(COLOURS[:count])
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.88, count)))
-
-
-def evenly_chosen(count: int, most: int) -> list[int]:
-    """Return up to `most` of the numbers below `count`, with the first and the last."""
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
 def even_columns(count: int, most: int) -> int:

@@ -13,7 +13,9 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.series import DOSE, TIME
 from hsqtool.cube.tables.manifest import Manifest, loose_key
 from hsqtool.numerics.scores import error_scores
+from hsqtool.report.labels import label
 from hsqtool.report.legends import distinct, grouped, legend_entries
+from hsqtool.report.look import Look
 from hsqtool.report.rows import (
     AXES,
     MEAN_UNCERTAINTY,
@@ -32,11 +34,9 @@ from hsqtool.report.style import (
     MAX_BARS,
     MAX_LINES,
     UNCERTAINTY_CAPTION,
-    Look,
     caption,
     check_count,
     grid,
-    label,
     legend,
     name_ticks,
     note_not_drawn,

@@ -80,11 +80,10 @@ def thumbnail(
     factor = math.ceil(max(height / side, width / side, math.sqrt(height * width * bands / _MOST_VALUES)))
     if min(height, width) < factor:  # a strip is one bin thick however large the bins are
         factor = max(factor, math.ceil(max(height, width) * bands / _MOST_VALUES))
-    lefts = np.arange(0, width, factor)
     bin_heights = np.diff([*range(0, height, factor), height])
-    bin_widths = np.diff([*lefts, width])
+    bin_widths = np.diff([*range(0, width, factor), width])
     area = np.outer(bin_heights, bin_widths)[..., None].astype(np.float32)
-    totals, gaps = np.zeros((2, *area.shape[:2], bands), np.float32)
+    totals, gaps = np.zeros((2, bands, *area.shape[:2]), np.float32).transpose(0, 2, 3, 1)  # drawn a band at a time
 
     def reduce(rows: slice, block: Block) -> tuple[int, Any, Any]:
         """Return the first row of bins that a block touches, and its sums of values and of invalid pixels."""
@@ -92,9 +91,8 @@ def thumbnail(
         def sums(values: Block) -> Block:
             if factor == 1:
                 return values
-            tops = range(-(rows.start % factor), len(values), factor)
-            down = np.array([values[max(top, 0) : top + factor].sum(0, np.float32) for top in tops])
-            return np.add.reduceat(down, lefts, axis=1)
+            down = _sums_of_runs(values, factor, rows.start % factor)
+            return _sums_of_runs(down.swapaxes(0, 1), factor).swapaxes(0, 1)
 
         if not np.isnan(total := sums(block)).any():
             return rows.start // factor, total, 0
@@ -112,6 +110,17 @@ def thumbnail(
         totals /= area - gaps
     gaps /= area
     return Thumbnail(totals, gaps, factor, (height, width), share, spectrum)
+
+
+def _sums_of_runs(values: Block, length: int, begun: int = 0) -> Image:
+    """Add up each run of `length` along the first axis. The first run is short by the `begun` that came before."""
+    count = math.ceil((begun + len(values)) / length)
+    sums = np.zeros_like(values, np.float32, shape=(count, *values.shape[1:]))  # laid out in memory as the values are
+    for first in range(min(length, len(values))):
+        part = values[first::length]
+        run = (begun + first) // length
+        sums[run : run + len(part)] += part
+    return sums
 
 
 def times_finer(picture: Cube, under: Cube) -> int:

@@ -9,8 +9,8 @@ from studies import hsq
 
 import hsqtool
 from hsqtool import Cube, DataError, Meta
+from hsqtool.report.look import Look
 from hsqtool.report.maps import View, map_figure
-from hsqtool.report.style import Look
 from hsqtool.report.thumbnail import thumbnail
 
 SCENE = np.random.default_rng(0).integers(1, 50, (32, 48))

@@ -14,7 +14,7 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.writer import write_cube
 from hsqtool.report import style
-from hsqtool.report.colours import colour_limits
+from hsqtool.report.look import colour_limits
 from hsqtool.report.thumbnail import thumbnail
 
 MAP = {"quantity": "concentration", "units": "uM", "band_name": ["concentration_uM"]}

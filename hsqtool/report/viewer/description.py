@@ -16,8 +16,7 @@ from hsqtool.cube.drawn import Footprint
 from hsqtool.cube.meta import SETTINGS, Step
 from hsqtool.cube.scale import SignalScale
 from hsqtool.cube.series import Member
-from hsqtool.report.maps import band_title
-from hsqtool.report.style import pretty_units
+from hsqtool.report.labels import band_title, pretty_units
 from hsqtool.report.uncertainty import band_names, uncertainty_bands
 
 

@@ -18,10 +18,9 @@ from hsqtool.cube.parallel import Progress
 from hsqtool.cube.reader import AS_STATED, CubeLike, ReadOptions
 from hsqtool.cube.series import Cubes, Member, as_members
 from hsqtool.cube.writer import write_text
-from hsqtool.report.colours import colour_limits
 from hsqtool.report.defaults import LARGEST_PAGE_MB, PAGE_MB, SMALLEST_PAGE_MB, ColourMap
+from hsqtool.report.look import Look, colour_limits, evenly_chosen
 from hsqtool.report.regions import mask_of
-from hsqtool.report.style import Look, evenly_chosen
 from hsqtool.report.thumbnail import Thumbnail, times_finer
 from hsqtool.report.uncertainty import choose_with_uncertainty
 from hsqtool.report.viewer.description import described, finite_or_none
