@@ -1,6 +1,5 @@
 """What the scan loop asks of a device, and the thread that gives each call a time-out."""
 
-import importlib
 import queue
 import threading
 import time
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.extras import optional_library
 
 Result = TypeVar("Result")
 Prompt = Callable[[str], None]
@@ -168,10 +168,7 @@ class Worker:
 
 def require(module: str) -> Any:
     """Import a driver's library, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise DataError(f"needs {error.name}; install it with: pip install 'hsqtool[acquire]'") from None
+    return optional_library(module, extra="acquire")
 
 
 def wait_until(ready: Callable[[], bool], timeout_s: float) -> None:

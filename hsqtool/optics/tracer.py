@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.extras import install_line
 from hsqtool.numerics.arrays import Floats
 from hsqtool.numerics.compiled import make_ready
 from hsqtool.optics import _kernel as kernel
@@ -248,7 +249,7 @@ def require_gpu() -> None:
     from numba import cuda
 
     if not cuda.is_available():
-        raise DataError("no CUDA GPU can be used; check its driver and install 'hsqtool[cuda]', or use --device cpu")
+        raise DataError(f"no CUDA GPU can be used; use --device cpu, or check the driver and: {install_line('cuda')}")
 
 
 def _trace_on_cpu(setup: NDArray[Any], tables: Tables, tallies: Tallies, photons: Photons) -> None:

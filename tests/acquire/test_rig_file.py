@@ -56,5 +56,5 @@ def test_a_range_includes_both_ends(first, step, count):
 
 def test_a_missing_driver_gives_the_command_that_installs_it(run, example, monkeypatch):
     monkeypatch.setitem(sys.modules, "pymmcore", None)
-    with pytest.raises(DataError, match=r"needs pymmcore.*pip install 'hsqtool\[acquire\]'"):
+    with pytest.raises(DataError, match=r'needs pymmcore.*pip install "pymmcore>=.* "seabreeze>='):
         run(example("varispec").replace("[3648, 5472]", "[8, 8]"))

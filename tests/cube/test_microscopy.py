@@ -140,5 +140,5 @@ def test_a_cut_file_and_a_missing_library(name, monkeypatch):
     with pytest.raises(DataError, match=r"cut short|fewer values"):
         open_cube(name).read()
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(DataError, match=r"pip install 'hsqtool\[microscopy\]'"):
+    with pytest.raises(DataError, match=rf'^{name}: .*needs {module}.*pip install "liffile>=.* "nd2>='):
         open_cube(name)

@@ -1,22 +1,17 @@
 """What the readers of microscopes' own formats share. Their libraries are in the ``microscopy`` extra."""
 
-import importlib
 import os
 from typing import Any
 
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, about
+from hsqtool.cube.extras import optional_library
 from hsqtool.cube.formats._contract import Opening
 
 
 def library(module: str, opening: Opening, what: str) -> Any:
     """Import the library that reads a file, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise DataError(
-            f"{opening.name}: is a {what} file, which needs {error.name}; install it with:"
-            " pip install 'hsqtool[microscopy]'"
-        ) from None
+    with about(f"{opening.name}: reading a {what} file"):
+        return optional_library(module, extra="microscopy")
 
 
 def path_of(opening: Opening, what: str) -> str:

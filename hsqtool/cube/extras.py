@@ -1,0 +1,31 @@
+"""Optional libraries, which pyproject.toml groups into extras."""
+
+import importlib
+from typing import Any
+
+from hsqtool.cube.errors import DataError
+
+
+def install_line(extra: str) -> str:
+    """Return the command that installs an extra's libraries.
+
+    It names them, and not hsqtool, which is on no index: that name could fetch a stranger's package.
+
+    Examples
+    --------
+    >>> install_line("examples")
+    'pip install "snakemake>=..."'
+    """
+    from importlib.metadata import requires
+
+    marker = f"; extra == '{extra}'"
+    libraries = [line.removesuffix(marker) for line in requires("hsqtool") or [] if line.endswith(marker)]
+    return "pip install " + " ".join(f'"{library}"' for library in libraries)
+
+
+def optional_library(module: str, *, extra: str) -> Any:
+    """Import a module of an extra's library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise DataError(f"needs {error.name}; install it with: {install_line(extra)}") from None
