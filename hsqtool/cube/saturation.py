@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,11 +37,27 @@ def as_float(block: NDArray[Any], saturated: NDArray[np.bool_] | None = None) ->
     return values
 
 
+class _Counts(NamedTuple):
+    """How many values lie just below a ceiling, at it and above it."""
+
+    just_below: int
+    at: int
+    above: int
+
+    def pile_up(self) -> bool:
+        """Tell whether they pile up at the ceiling, as no unclipped signal does."""
+        return self.at >= max(_LEAST_PILE, _PILE_PER_STRAY * self.above) and self.at > self.just_below
+
+    def end_there(self) -> bool:
+        """Tell whether the highest values, however few, lie exactly at the ceiling, as they hardly do by chance."""
+        return not self.above and self.at > self.just_below
+
+
 class Saturation:
     """Finds the saturated values in the blocks of one cube of counts.
 
     Without a stated `level`, integers saturate at their type's maximum. Counts also saturate at a camera's full
-    scale if they pile up there: in the block itself, or else in any that `all_blocks` gives.
+    scale if they pile up there, in the block itself or in any that `all_blocks` gives, or if all of those end there.
 
     Parameters
     ----------
@@ -60,9 +76,8 @@ class Saturation:
         self._stated = level
         self._name = name
         self._missing = missing
-        self._piles_up_anywhere = functools.cache(
-            lambda ceiling: any(self._piles_up(block, ceiling) for block in all_blocks())
-        )
+        self._all_blocks = all_blocks
+        self._is_cube_clipped_at = functools.cache(self._judge_cube)
 
     def find(self, block: NDArray[Any]) -> NDArray[np.bool_] | None:
         """Return where a block is saturated; None if it is nowhere."""
@@ -79,7 +94,7 @@ class Saturation:
         is_full = block.dtype.kind != "f" and top == np.iinfo(block.dtype).max
         for ceiling in self._possible_ceilings(block, top - 1 if is_full else top):
             if self._is_clipped_at(block, ceiling):
-                note(f"{self._name}: counts pile up at {ceiling}, so that is taken as the saturation level")
+                note(f"{self._name}: counts pile up or end at {ceiling}, so that is taken as the saturation level")
                 return ceiling
         return top if is_full else None
 
@@ -96,21 +111,28 @@ class Saturation:
         return list(itertools.compress(reached, is_possible))
 
     def _is_clipped_at(self, block: NDArray[Any], ceiling: int) -> bool:
-        count = np.count_nonzero(block == ceiling)
-        if not count or self._count_above(block, ceiling) > count:
+        if not np.any(block == ceiling):
             return False
-        return self._piles_up(block, ceiling) or self._piles_up_anywhere(ceiling)
+        counts = self._counts(block, ceiling)
+        return counts.above <= counts.at and (counts.pile_up() or self._is_cube_clipped_at(ceiling))
 
-    def _piles_up(self, block: NDArray[Any], ceiling: int) -> bool:
-        """Tell whether a block's counts pile up at `ceiling`, as no unclipped signal does."""
-        pile = np.count_nonzero(block == ceiling)
-        if pile < _LEAST_PILE or pile < _PILE_PER_STRAY * self._count_above(block, ceiling):
-            return False
-        lowest_neighbour = ceiling - _NEIGHBOURING_STEPS * _CEILINGS[ceiling]
-        return bool(pile > np.count_nonzero((block >= lowest_neighbour) & (block < ceiling)))
+    def _judge_cube(self, ceiling: int) -> bool:
+        """Tell whether the whole cube is clipped at `ceiling`. This reads it."""
+        total = np.zeros(3, np.int64)
+        for block in self._all_blocks():
+            counts = self._counts(block, ceiling)
+            if counts.pile_up():
+                return True
+            total += counts
+        return _Counts(*total.tolist()).end_there()
 
-    def _count_above(self, block: NDArray[Any], ceiling: int) -> int:
-        return int(np.count_nonzero(self._is_signal(block[block > ceiling])))
+    def _counts(self, block: NDArray[Any], ceiling: int) -> _Counts:
+        high = block[block >= ceiling - _NEIGHBOURING_STEPS * _CEILINGS[ceiling]]
+        return _Counts(
+            just_below=int(np.count_nonzero(high < ceiling)),
+            at=int(np.count_nonzero(high == ceiling)),
+            above=int(np.count_nonzero(self._is_signal(high[high > ceiling]))),
+        )
 
     def _is_signal(self, values: NDArray[Any]) -> NDArray[np.bool_]:
         """Tell counts from gaps, and from a full 16 bits, which cameras also use as a flag."""

@@ -78,6 +78,15 @@ def test_a_signal_that_passes_a_full_scale_is_not_clipped(rng, monkeypatch, mean
     assert not np.isnan(Cube.from_array(counts).load()).any()
 
 
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_a_narrow_peak_that_ends_at_a_full_scale_is_clipped(monkeypatch, dtype):
+    monkeypatch.setattr(core, "BLOCK_VALUES", 5)
+    spectra = np.array([[90, 9000, 16383, 8000, 95], [90, 400, 700, 350, 95]], dtype)
+    np.testing.assert_array_equal(np.isnan(Cube.from_array(spectra).load()[:, 0]), spectra == 16383)
+    spectra[1, 2] = 20_000  # so the detector has more than 14 bits
+    assert not np.isnan(Cube.from_array(spectra).load()).any()
+
+
 @pytest.fixture
 def clipped(rng):
     counts = rng.integers(200, 900, (16, 16, 3), "u2")

@@ -110,6 +110,7 @@ def test_a_lone_clipped_count_is_found_if_others_pile_up(rng, monkeypatch):
     monkeypatch.setattr(core, "BLOCK_VALUES", 100)
     counts = rng.integers(0, 3000, (20, 50, 1), "u2")
     counts[19, 0] = 4095
+    counts[18, 0] = 4090  # so it does not stand apart
     assert not np.isnan(Cube.from_array(counts).load()).any()
     counts[0, :5] = 4095
     np.testing.assert_array_equal(np.isnan(Cube.from_array(counts).load()), counts == 4095)
