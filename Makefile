@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
+LOWEST := .venv-lowest
 
-.PHONY: install demo test lint man bench
+.PHONY: install demo test test-lowest lint man bench
 .DELETE_ON_ERROR:
 
 install: $(INSTALLED)
@@ -18,6 +19,21 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	"$(BIN)/python" -m compileall -q hsqtool  # or each command compiles it anew where Python may not cache
 	"$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# The oldest release of each library that pyproject.toml admits. PYTHON should be the oldest that it admits, too.
+# The adapters' device interface, 74, is that of the oldest pymmcore.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --upgrade \
+		--extra acquire --extra examples --extra microscopy pyproject.toml -o $(LOWEST)/versions.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode --constraint $(LOWEST)/versions.txt \
+		--editable '.[test]' 'mm-test-adapters==74.*'
+	touch $@
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m compileall -q hsqtool
+	$(LOWEST)/bin/python -m pytest -q $(TESTS)
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
