@@ -1,11 +1,16 @@
 """Exact non-negative least squares for many targets at once, with equality constraints inside the solve.
 
-A solution is known once its support, the set of positive unknowns, is. For a given support the
-optimality (Karush-Kuhn-Tucker) conditions are linear in the target: each unknown in the support, and
-the gradient at each one outside it, must not be negative. With few unknowns one matrix product tests
-every support. With more, block principal pivoting (Kim and Park 2011) walks to the right one.
+With few unknowns the problem is taken apart one unknown at a time. Let the first have either sign, and solve for the
+rest. The least misfit is convex in that first unknown, so its true value is the one just found, or zero if that is
+negative. Hold it there, and solve for the rest again. Unrolled, this is a fixed list of ``2**unknowns - 1`` steps that
+each clip one linear function at zero, the same for every target.
+
+With more unknowns, block principal pivoting (Kim and Park 2011) walks to the support, the set of positive unknowns. For
+a given support the optimality (Karush-Kuhn-Tucker) conditions are linear in the target: each unknown in the support,
+and the gradient at each one outside it, must not be negative.
 """
 
+import functools
 import threading
 
 import numpy as np
@@ -14,8 +19,9 @@ from numpy.typing import ArrayLike, NDArray
 from hsqtool.numerics.arrays import Flags, Reals
 
 MAX_UNKNOWNS = 16
-_TRY_ALL_UP_TO = 6
+_UNROLLED_UP_TO = 8  # at 9, pivoting is as fast
 _VALUES_AT_ONCE = 1 << 19
+_UNROLLED_VALUES_AT_ONCE = 1 << 17  # every step reads them all, so they must stay in a core's cache
 _PATIENCE = 3  # swaps of all wrong unknowns that may fail to help, before they are swapped one by one
 
 
@@ -39,9 +45,8 @@ class Solver:
         self.unknowns = matrix.shape[1]
         length = np.sqrt(np.square(self.triangle).sum(0))
         self._length = np.where(length > 0, length, length.max() or 1.0)
-        if self.unknowns <= _TRY_ALL_UP_TO:
-            self._supports = self._supports_of(np.arange(int(closed), 1 << self.unknowns))
-            self._table = self._conditions(self._supports).transpose(1, 0, 2)
+        if self.unknowns <= _UNROLLED_UP_TO:
+            self._owners, self._steps = self._unrolled_steps()
         else:  # filled as supports are met; `_place` says where each one's conditions are
             self._table = np.empty((1 << self.unknowns, self.unknowns, len(self.triangle) + closed))
             self._place = np.full(1 << self.unknowns, -1)
@@ -61,13 +66,14 @@ class Solver:
         count = projected.shape[1]
         if self.closed:
             projected = np.vstack([projected, np.broadcast_to(np.asarray(total, projected.dtype), count)])
-        small = self.unknowns <= _TRY_ALL_UP_TO
-        method = self._try_all if small else self._pivot
-        step = _VALUES_AT_ONCE // (self.unknowns << self.unknowns if small else self.unknowns**2)
+        if self.unknowns <= _UNROLLED_UP_TO:
+            method, step = self._unrolled, _UNROLLED_VALUES_AT_ONCE // (len(projected) + self.unknowns)
+        else:
+            method, step = self._pivot, _VALUES_AT_ONCE // self.unknowns**2
         out = np.empty((self.unknowns, count), projected.dtype)
         for start in range(0, count, step):
             part = slice(start, start + step)
-            np.maximum(method(projected[:, part], None if free is None else free[:, part]), 0, out=out[:, part])
+            out[:, part] = method(projected[:, part], None if free is None else free[:, part])
         return out
 
     def signed_response(self, free: Flags) -> tuple[Reals, Reals]:
@@ -100,24 +106,28 @@ class Solver:
         conditions = np.where(inside[:, :, None], solution, gram @ solution - right)
         return conditions[:, :count] / self._length[:, None]
 
-    def _try_all(self, targets: Reals, free: Flags | None) -> Reals:
-        unknowns = self.unknowns
-        supports = len(self._supports)
-        count = targets.shape[1]
-        table = self._table.astype(targets.dtype)
-        if free is not None:  # a held unknown fails every support that has it, and passes in the others
-            verdict = np.where(self._supports.T, -1, 1) * (float(np.finfo(targets.dtype).max) / 4)
-            table = np.concatenate([table, verdict[:, :, None] * np.eye(unknowns)[:, None]], 2, dtype=targets.dtype)
-            targets = np.vstack([targets, ~free])
-        values = (table.reshape(unknowns * supports, -1) @ targets).reshape(unknowns, supports, count)
-        margin = values.min(0)
-        # An argmax down the short axis, several times faster than NumPy's.
-        winners = (margin == margin.max(0)).view(np.uint8)
-        winners *= np.arange(supports, dtype=np.uint8)[:, None]
-        best = winners.max(0).astype(np.intp)
-        chosen = values.reshape(unknowns, -1).take(best * count + np.arange(count), 1, mode="clip")
-        chosen *= self._supports.T.astype(targets.dtype).take(best, 1, mode="clip")
-        return chosen
+    def _unrolled_steps(self) -> tuple[list[int], Reals]:
+        """Return the unknown that each step sets, and its weights on the target and on the unknowns so far."""
+        owners, codes = np.transpose(_schedule(self.unknowns))
+        solved_for = self._supports_of(codes)
+        by_target = self._conditions(solved_for)[np.arange(len(owners)), owners]
+        columns = np.vstack([self.triangle, np.ones(self.unknowns)]) if self.closed else self.triangle
+        by_held = -(by_target @ columns) * ~solved_for
+        return owners.tolist(), np.hstack([by_target, by_held])
+
+    def _unrolled(self, targets: Reals, free: Flags | None) -> Reals:
+        state = np.zeros((len(targets) + self.unknowns, targets.shape[1]), targets.dtype)
+        state[: len(targets)] = targets
+        unknowns = state[len(targets) :]
+        zero = np.zeros_like(state[0])  # NumPy's maximum is several times slower with a scalar
+        is_free = None if free is None else free.astype(targets.dtype)
+        for own, weights in zip(self._owners, self._steps.astype(targets.dtype), strict=True):
+            np.maximum(weights @ state, zero, out=unknowns[own])
+            if is_free is not None:
+                unknowns[own] *= is_free[own]
+        if self.closed:  # an unknown that takes what is left of the total may be left its rounding
+            unknowns *= unknowns > self.unknowns * np.finfo(targets.dtype).eps * targets[-1]
+        return unknowns
 
     def _look_up(self, codes: NDArray[np.int64]) -> Reals:
         """Return the conditions of each support, working out those that are new."""
@@ -156,7 +166,17 @@ class Solver:
             patience = np.where(number < fewest, _PATIENCE, patience - 1)
             fewest = np.minimum(fewest, number)
             codes ^= np.where(patience >= 0, wrong, wrong & -wrong)
-        return (out * self._supports_of(final)).T
+        return np.maximum(out * self._supports_of(final), 0).T
+
+
+@functools.cache
+def _schedule(unknowns: int) -> list[tuple[int, int]]:
+    """Return each step's unknown, and as bits those that it solves for: itself, and the ones that have either sign."""
+    if not unknowns:
+        return []
+    own = unknowns - 1
+    rest = _schedule(own)
+    return [*((other, bits | 1 << own) for other, bits in rest), (own, 1 << own), *rest]
 
 
 def nnls(
