@@ -1,6 +1,6 @@
 """Reproduce the figures in docs/unmixing.md. The peers, scikit-learn, pyMCR and TensorLy, are in the bench extra.
 
-    python benchmarks/unmixing.py tumour | mouse | ranges | learning | varied | totals
+    python benchmarks/unmixing.py tumour | mouse | ranges | learning | varied | totals | libraries
     python benchmarks/unmixing.py public | rank | trilinear | controls --data FOLDER
 
 Those of the first line are simulated. FOLDER holds amino-eem/amino.npz (X, conc_M, emission_nm, excitation_nm),
@@ -256,6 +256,43 @@ def totals(_: argparse.Namespace) -> None:
             print(f"{noise} noise, {way}:", *(f"{name} {low:.2f} to {high:.2f};" for name, low, high in ranges))
 
 
+def libraries(_: argparse.Namespace) -> None:
+    """Count how often the error of a total covers what a wrong library does to it, in 30 scenes for each fault."""
+    y, x = np.mgrid[:96, :96]
+    amounts = np.stack(
+        [1 + 0.3 * np.sin(x / 9), np.hypot(y - 30, x - 40) < 4, peak(np.hypot(y - 70, x - 60), 0, 9)], -1
+    )
+    for fault in ("none", "shift", "width", "tissue", "tilt", "missing", "offset"):
+        misses: dict[str, list[float]] = {"images": [], "single spectra": []}
+        for seed in range(200, 230):
+            rng = np.random.default_rng(seed)
+            axis = np.linspace(500, 760, [8, 14, 31, 100][seed % 4])
+            library, data = with_fault(fault, axis, amounts, rng)
+            for own, part, noise in zip(misses.values(), (np.s_[:], np.s_[30:31, 40:41]), (0.02, 0.003), strict=True):
+                meta = Meta(wavelength_nm=axis)
+                cube = Cube.from_array(rng.normal(data[part], noise), meta)
+                found = unmix_mcr(cube, library=Cube.from_array(library, meta)).figures["components"]
+                for entry, truth in zip(found, amounts[part].sum((0, 1)), strict=True):
+                    own.append(abs(entry["total"] - truth) / entry["total_error"])
+        for kind, own in misses.items():
+            print(f"{fault}, {kind}: {np.less(own, 1).mean():.0%} within one error, {np.less(own, 2).mean():.0%} two")
+
+
+def with_fault(fault: str, axis: np.ndarray, amounts: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Return a library of tissue and two dyes, and an image whose spectra differ from it in one way."""
+    centres = rng.normal([[610], [690]], 12)
+    widths = rng.uniform(14, 30, (2, 1))
+    decay = rng.uniform(60, 120)
+    library = np.vstack([np.exp((500 - axis) / decay), peak(axis, centres, widths)])
+    centres += (fault == "shift") * rng.normal(0, 3, (2, 1))
+    widths *= 1 + (fault == "width") * rng.normal(0, 0.1, (2, 1))
+    decay *= 1 + (fault == "tissue") * rng.normal(0, 0.1)
+    data = amounts @ np.vstack([np.exp((500 - axis) / decay), peak(axis, centres, widths)])
+    data *= 1 + (fault == "tilt") * rng.normal(0, 0.2) * (axis - 630) / 130
+    data[:, 30:] += (fault == "missing") * 0.1 * peak(axis, rng.uniform(520, 740), rng.uniform(15, 50))
+    return library, data + (fault == "offset") * 0.02
+
+
 def amino_acids(folder: Path, samples: slice) -> Cube:
     """Return some of the five excitation-emission matrices, of which the first three are pure."""
     amino = np.load(folder / "amino-eem/amino.npz")
@@ -334,7 +371,7 @@ def controls(options: argparse.Namespace) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (tumour, mouse, ranges, learning, varied, totals, public, rank, trilinear, controls)
+        for part in (tumour, mouse, ranges, learning, varied, totals, libraries, public, rank, trilinear, controls)
     }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)

@@ -58,12 +58,16 @@ class SignedTiles:
         The standard error of one pixel there.
     tile_shared_noise : shape ()
         The error that all pixels have in common because the spectra were estimated, as a multiple of `tile_noise`.
+    tile_mismatch : shape (tile row, tile column, component)
+        The error of one pixel because the spectra do not match the data. It does not average out, but has a sign, as
+        tiles can differ from the spectra in opposite ways.
     """
 
     tile_size: NDArray[np.int64]
     tile_totals: Reals
     tile_noise: Reals
     tile_shared_noise: Reals
+    tile_mismatch: Reals
 
     @classmethod
     def among(cls, extra: Mapping[str, NDArray[Any]]) -> "SignedTiles | None":
@@ -87,8 +91,10 @@ def clearly_negative(sums: Reals, counts: Reals, noise: Reals, shared_noise: flo
     return float(sums[is_negative].sum())
 
 
-def unbiased_total(sums: Reals, counts: Reals, noise: Reals, shared_noise: float) -> tuple[float, float]:
-    """Return a component's total over a region, and the standard error of a plain sum over it.
+def unbiased_total(
+    sums: Reals, counts: Reals, noise: Reals, shared_noise: float, mismatch: Reals
+) -> tuple[float, float, float]:
+    """Return a component's total over a region, the noise of a plain sum over it, and the total's mismatch.
 
     A small source would drown in the noise of the empty tiles. So if it is clear in some tiles, those and their
     neighbours are summed, and the rest are added only if together they are clearly above zero.
@@ -97,14 +103,14 @@ def unbiased_total(sums: Reals, counts: Reals, noise: Reals, shared_noise: float
     ----------
     sums, counts, noise : shape (tile row, tile column)
         For the region's part of each tile: the signed sum, the number of pixels, and the standard error of one.
-    shared_noise
-        As `SignedTiles.tile_shared_noise`.
+    shared_noise, mismatch
+        As in `SignedTiles`.
 
     Examples
     --------
     >>> sums = np.array([[100.0, 1, -2, 3]])
-    >>> unbiased_total(sums, np.full((1, 4), 4), np.ones((1, 4)), 0)
-    (101.0, 4.0)
+    >>> unbiased_total(sums, np.full((1, 4), 4), np.ones((1, 4)), 0, np.full((1, 4), 0.375))
+    (101.0, 4.0, 3.0)
     """
 
     def standard_error(where: NDArray[np.bool_]) -> float:
@@ -116,5 +122,6 @@ def unbiased_total(sums: Reals, counts: Reals, noise: Reals, shared_noise: float
     neighbourhoods = np.lib.stride_tricks.sliding_window_view(np.pad(is_clear, 1), (3, 3))
     rest = ~np.asarray(neighbourhoods.any((2, 3)))
     is_diffuse = sums[rest].sum() > _DIFFUSE_ERRORS * standard_error(rest)
-    summed = sums if is_diffuse or not is_clear.any() else sums[~rest]
-    return float(summed.sum()), standard_error(counts > 0)
+    is_summed = ~rest | (is_diffuse or not is_clear.any())
+    total = float(sums[is_summed].sum())
+    return total, standard_error(counts > 0), float(abs(np.sum(counts * mismatch, where=is_summed)))

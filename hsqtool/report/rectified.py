@@ -31,7 +31,7 @@ class Excess:
     ----------
     per_zero, per_pixel
         For each pixel that is zero; and for every pixel, in tiles that have no zeros.
-    noise, shared_noise
+    noise, shared_noise, mismatch
         As in `SignedTiles`.
     """
 
@@ -40,21 +40,24 @@ class Excess:
     per_pixel: Reals
     noise: Reals
     shared_noise: float
+    mismatch: Reals
 
     def sums(self, patch: Patch, bands: range, pieces: Pieces, used: Flags) -> Reals:
-        """Return the unbiased sums of some bands over those of a patch's ``(band, pixel)`` values that are `used`."""
+        """Return the unbiased sums of a patch's ``(band, pixel)`` values that are `used`, and their standard errors."""
         grid = self.noise.shape[:2]
         tallies = np.zeros((len(bands), 3, math.prod(grid)))
         for pixels, tiles, values in self._by_tile(patch, pieces):
             for tally, own, is_used in zip(tallies, values, used[:, pixels], strict=True):
                 for row, weights in zip(tally, (own[is_used], own[is_used] == 0, None), strict=True):
                     row += np.bincount(tiles[is_used], weights, len(row))
-        found = np.zeros(len(bands))
+        found = np.zeros((2, len(bands)))
         for place, band in enumerate(bands):
             sums, zeros, counts = tallies[place].reshape(3, *grid)
             if sums.any():  # outside an only_in mask there are only zeros, and no noise
                 signed = sums - zeros * self.per_zero[..., band] - counts * self.per_pixel[..., band]
-                found[place] = unbiased_total(signed, counts, self.noise[..., band], self.shared_noise)[0]
+                errors = self.noise[..., band], self.shared_noise, self.mismatch[..., band]
+                total, noise, mismatch = unbiased_total(signed, counts, *errors)
+                found[:, place] = total, math.hypot(noise, mismatch)
         return found
 
     def _by_tile(self, patch: Patch, pieces: Pieces) -> Iterator[tuple[slice, NDArray[np.intp], Block]]:
@@ -97,8 +100,8 @@ def excess_of(cube: Cube, texts: Sequence[str], *, threads: int | None) -> Exces
     excess[is_not_noise] = 0
     per_zero = excess * (zeros > 0) / np.maximum(zeros, 1)
     per_pixel = excess * (zeros == 0) / np.maximum(counts, 1)
-    noise = tiles.tile_noise[..., bands]
-    return Excess(tiles.tiling, per_zero[..., bands], per_pixel[..., bands], noise, float(tiles.tile_shared_noise))
+    errors = tiles.tile_noise[..., bands], float(tiles.tile_shared_noise), tiles.tile_mismatch[..., bands]
+    return Excess(tiles.tiling, per_zero[..., bands], per_pixel[..., bands], *errors)
 
 
 def _holds_abundances(cube: Cube) -> bool:

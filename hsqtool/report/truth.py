@@ -254,7 +254,8 @@ class Line:
                 per_signal = np.nan
             row["mean"] = (row["mean"] - zero) * per_signal
             row["median"] = (row["median"] - zero) * per_signal
-            row["sd"] *= per_signal
+            for spread in row.keys() & {"sd", "mean_error"}:
+                row[spread] *= per_signal
             row["sum"] = row["mean"] * row["count"]
             if row.get(column := uncertainty_column(row)) is not None:
                 row[column] *= per_signal

@@ -27,14 +27,19 @@ def _tally(maps: Sequence[Maps]) -> Tally:
     return sum(rest, first)
 
 
+def _mismatch(maps: Sequence[Maps]) -> Reals:
+    return np.asarray(np.sum([each.totals.mismatch for each in maps], 0))
+
+
 def fit_figures(unmixing: Unmixing, maps: Sequence[Maps], scenes: slice) -> Figures:
     """Return the fit and the totals of some of the scenes. This computes the maps that have not been computed."""
     tally = _tally(maps[scenes])
     totals = np.sum([each.totals.total for each in maps[scenes]], 0)
     noise = np.linalg.norm([each.totals.noise for each in maps[scenes]], axis=0)
+    error = np.hypot(noise, _mismatch(maps[scenes]))
     components = []
     for index, (name, total) in enumerate(zip(unmixing.names, totals, strict=True)):
-        entry = {"name": name, "total": total, "total_noise": noise[index], "map_sum": tally.totals[index]}
+        entry = {"name": name, "total": total, "total_error": error[index], "map_sum": tally.totals[index]}
         if found := unmixing.ambiguity:
             # The range is that of the sum over all tiles, of which the total may leave out the empty ones.
             entry["total_low"] = min(total, found.total_low[scenes, index].sum())
@@ -91,6 +96,8 @@ def note_totals(unmixing: Unmixing, like: Cube, maps: Sequence[Maps]) -> None:
     unit = "(band)" if like.meta.wavelength_nm is None else "nm"
     for entry in components:
         line = f"{entry['name']}: centre {entry['centre']:.0f} {unit}, total {entry['total']:.5g}"
+        if np.isfinite(entry["total_error"]):
+            line += f" ± {entry['total_error']:.2g}"
         if entry["map_sum"] - entry["total"] > MISSING * abs(entry["total"]):
             line += f" (its map adds up to {entry['map_sum']:.5g}, as noise there cannot go negative)"
         if unmixing.ambiguity:
@@ -98,6 +105,7 @@ def note_totals(unmixing: Unmixing, like: Cube, maps: Sequence[Maps]) -> None:
             line += f" and moves the spectrum by up to {entry['spectrum_ambiguity_percent']:.1f}% of its peak"
         note(line)
     _note_negative_parts(components, np.sum([each.totals.negative for each in maps], 0))
+    _note_mismatch(components, _mismatch(maps))
     if unmixing.ambiguity:
         _note_wide_ranges(components)
     else:
@@ -111,6 +119,15 @@ def _note_negative_parts(components: Sequence[Figures], negative: Reals) -> None
                 f"{entry['name']}: parts of the data hold {amount:.3g} of it, further below zero than noise explains,"
                 " so the spectra do not match there and its total may be off by as much"
             )
+
+
+def _note_mismatch(components: Sequence[Figures], mismatch: Reals) -> None:
+    pairs = zip(components, mismatch, strict=True)
+    if doubtful := [entry["name"] for entry, error in pairs if error > DOUBTFUL * abs(entry["total"])]:
+        note(
+            f"the spectra do not match the data well enough to fix the total of {', '.join(doubtful)} to within"
+            f" {DOUBTFUL:.0%}; estimate more of them with a larger -k or --refine, or measure against a background"
+        )
 
 
 def _note_wide_ranges(components: Sequence[Figures]) -> None:

@@ -17,6 +17,8 @@ from hsqtool.unmix.scene import ABSENT_BITS, LEFT_OUT, Scene, allowed_by, as_col
 _TILES_A_SIDE = 32  # so a source that fills 0.1% of an image is about one tile
 _LEAST_SIDE = 4  # pixels
 _MOST_VALUES = 1 << 22  # in the summed spectra of all scenes, for each combination of masks
+_MISMATCH_ERRORS = 3  # of the summed residual's sum of squares, beyond which it is not noise
+_UNSEEN_PER_SEEN = 2  # with this, `benchmarks/unmixing.py libraries` covers two totals in three for its worst fault
 
 Place = tuple[int, int]
 """A row of tiles, and the code of the masks."""
@@ -32,14 +34,16 @@ class BlockSums:
 
 @dataclass(frozen=True)
 class Totals:
-    """Each component's total over a scene with its standard error, shape (component,), and the tiles behind them.
+    """Each component's total over a scene with its two errors, shape (component,), and the tiles behind them.
 
-    `noise` is NaN if there is no band to spare for judging it. `negative` is the sum of the tiles that are clearly
-    below zero, which only wrong spectra cause. `pixels` counts the valid ones, shape (tile row, tile column, 1).
+    `noise` is NaN if there is no band to spare for judging it. `mismatch` comes from spectra that do not fit, as does
+    `negative`, the sum of the tiles that are clearly below zero. `pixels` counts the valid ones, shape (tile row, tile
+    column, 1).
     """
 
     total: Reals
     noise: Reals
+    mismatch: Reals
     negative: Reals
     tiles: SignedTiles
     pixels: Reals
@@ -153,26 +157,51 @@ class TileSums:
                 variance_per_noise[number] += pixels * squares(by_target)
                 spectra[number] += sums * weight
                 counts[number] += pixels
-        noise = _noise_of_pixels(spectra, counts[..., 0], solver.basis)[..., None]
-        noise = noise * np.sqrt(variance_per_noise / np.maximum(counts, 1))
+        noise, mismatch = _errors_of_pixels(spectra, counts[..., 0], solver.basis)
+        error_per_noise = np.sqrt(variance_per_noise / np.maximum(counts, 1))
+        noise = noise[..., None] * error_per_noise
+        mismatch = mismatch[..., None] * error_per_noise
         shared_noise = 1 / math.sqrt(learnt_from)
-        by_component = [
-            (signed[..., index], counts[..., 0], noise[..., index], shared_noise) for index in range(solver.unknowns)
-        ]
-        total, error = np.transpose([unbiased_total(*own) for own in by_component])
+        total, total_noise, total_mismatch, negative = np.zeros((4, solver.unknowns))
+        for index in range(solver.unknowns):
+            own = signed[..., index], counts[..., 0], noise[..., index], shared_noise
+            total[index], total_noise[index], total_mismatch[index] = unbiased_total(*own, mismatch[..., index])
+            negative[index] = clearly_negative(*own)
         if self._bands <= solver.unknowns:
-            error[:] = np.nan
-        negative = np.array([clearly_negative(*own) for own in by_component])
+            total_noise[:] = np.nan
         size = np.array([self._tiling.height, self._tiling.width])
-        return Totals(total, error, negative, SignedTiles(size, signed, noise, np.array(shared_noise)), counts)
+        tiles = SignedTiles(size, signed, noise, np.array(shared_noise), mismatch)
+        return Totals(total, total_noise, total_mismatch, negative, tiles, counts)
 
 
-def _noise_of_pixels(spectra: Reals, counts: Reals, basis: Reals) -> Reals:
-    """Return the noise in one value of each tile, judged by the part of its summed spectrum that is no mixture."""
+def _errors_of_pixels(spectra: Reals, counts: Reals, basis: Reals) -> Reals:
+    """Return the noise in one value of each tile, and the mismatch of one pixel: shape (2, tile row, tile column).
+
+    Both are judged by the part of the tile's summed spectrum that is no mixture.
+    """
     bands, components = basis.shape
     is_lit = counts > 0
-    noise = np.zeros(counts.shape)
+    errors = np.zeros((2, *counts.shape))
     if is_lit.any() and bands > components:
-        rows = spectra[is_lit] / np.sqrt(counts[is_lit])[:, None]
-        noise[is_lit] = row_noise(rows, rows - rows @ basis @ basis.T, components)
-    return noise
+        sums = spectra[is_lit]
+        residuals = sums - sums @ basis @ basis.T
+        scale = np.sqrt(counts[is_lit])[:, None]
+        errors[0, is_lit] = row_noise(sums / scale, residuals / scale, components)
+        errors[1, is_lit] = _UNSEEN_PER_SEEN * _mismatch(residuals, bands - components) / counts[is_lit]
+    return errors
+
+
+def _mismatch(residuals: Reals, freedom: int) -> Reals:
+    """Return each ``(tile, band)`` residual's part of the length of their sum, less what noise explains.
+
+    What a wrong or missing spectrum adds to the abundances cannot be seen in the residual. But the fault is smooth, as
+    the spectra are, so it is not spread over all directions like noise: along each of the spectra it is taken to be
+    `_UNSEEN_PER_SEEN` times the whole of what they leave.
+    """
+    whole = residuals.sum(0)
+    # Noise is what tiles do not share or, which also serves for a single tile, what neighbouring bands do not.
+    from_noise = min(squares(residuals).sum(), squares(np.diff(residuals)).sum() / 2)
+    beyond_noise = squares(whole) - from_noise * (1 + _MISMATCH_ERRORS * math.sqrt(2 / freedom))
+    if beyond_noise <= 0:
+        return np.zeros(len(residuals))
+    return np.asarray(residuals @ whole / squares(whole) * math.sqrt(beyond_noise))

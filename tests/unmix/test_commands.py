@@ -169,7 +169,7 @@ def test_a_library_says_what_makes_its_totals_wrong(saved, mouse):
         return shell(f"hsqtool unmix-mcr mouse.hdr --library l.csv {more} -o a.h5").stderr
 
     assert "one is missing or wrong" in said(saved.spectra[1:])
-    plain = float(said(saved.spectra).rpartition(", total ")[2].partition(" (its map adds up to")[0])
+    plain = float(said(saved.spectra).rpartition(", total ")[2].partition(" ±")[0])
     assert plain == pytest.approx(saved.amounts[..., 2].sum(), rel=0.05)
     gap = np.where(saved.axis == 850, np.nan, saved.spectra)
     masked = said(gap, "--only-in b=study/left.tif --only-in c=study/right.tif")

@@ -108,10 +108,35 @@ def test_a_library_that_drives_a_total_below_zero_is_pointed_out(rng, caplog):
     assert "dye: parts of the data hold -" in caplog.text
 
 
+@pytest.mark.parametrize("fault", ["none", "tissue", "missing"])
+def test_the_error_of_a_total_covers_a_wrong_library(rng, caplog, fault):
+    axis = META.wavelength_nm
+    change = {"none": 0, "tissue": SPECTRA[0] * (axis - axis[0]) / 2000, "missing": 0.04 * peak(axis, 750, 40)}[fault]
+    cube, truth = over_tissue(rng, 0, np.array([SPECTRA[0] + change, SPECTRA[1]]), noise=0.01)
+    result = unmix_mcr(cube, library=LIBRARY)
+    dye = result.figures["components"][1]
+    assert abs(dye["total"] - truth) < 2 * dye["total_error"]
+    assert (dye["total_error"] < 0.2 * truth) == (abs(dye["total"] - truth) < 0.2 * truth) == (fault == "none")
+    assert ("do not match the data" in caplog.text) == (fault != "none")
+    spot = roi(result, region=["spot=rect:41,41,4,4", "rest=rect:0,0,32,32"], background="rest", band="dye").rows[0]
+    assert np.isnan(spot["background_ratio"])
+
+
+def test_a_background_without_dye_is_not_clear_of_zero_though_its_map_varies_less_than_its_noise(rng):
+    noise = rng.normal(0, 0.04, (64, 64, SPECTRA.shape[1]))
+    error_of_mean = 0.04 * np.linalg.norm(np.linalg.pinv(SPECTRA[:2])[:, 1]) / 64
+    for errors, is_clear in ((2.4, False), (4, True)):
+        pixels = [1, errors * error_of_mean] @ SPECTRA[:2] + noise - noise.mean((0, 1))
+        result = unmix_mcr(Cube.from_array(pixels, META), library=LIBRARY)
+        (row,) = roi(result, region="all=rect:0,0,64,64", background="all", band="dye").rows
+        assert row["mean_error"] == pytest.approx(error_of_mean, rel=0.2)
+        assert np.isfinite(row["background_ratio"]) == is_clear
+
+
 def test_the_noise_of_a_total_is_unknown_with_no_band_to_spare(rng):
     library = Cube.from_array([[1.0, 0.3], [0.2, 1]], Meta(wavelength_nm=[500, 600]))
     cube = Cube.from_array(rng.normal(1, 0.1, (8, 8, 2)), Meta(wavelength_nm=[500, 600]))
-    assert np.isnan([entry["total_noise"] for entry in unmix_mcr(cube, library=library).figures["components"]]).all()
+    assert np.isnan([entry["total_error"] for entry in unmix_mcr(cube, library=library).figures["components"]]).all()
 
 
 def test_totals_under_closure_add_up_to_the_pixels(mixture, rng):
