@@ -56,25 +56,39 @@ class RowOptions:
             masks = zip(table.optional_paths("mask"), others, strict=True)
             by_row["mask"] = [str(own) if own else other for own, other in masks]
         naming = [self.cubes, self.outputs, *(given[option.name] for option in file_options)]
-        _note_unused_columns(table, declared, naming)
+        _report_unused_columns(table, declared, given, naming)
         if len(set(by_row.get("reflectance", ()))) == 1 < len(table):
             note("all scans have the same --reflectance; name a column or a pattern to give each its own")
         return [{**given, **{name: cells[row] for name, cells in by_row.items()}} for row in range(len(table))]
 
 
-def _note_unused_columns(
-    table: Manifest, declared: Collection[inspect.Parameter], values: Collection[str | list[str]]
+def _report_unused_columns(
+    table: Manifest,
+    declared: Collection[inspect.Parameter],
+    given: Mapping[str, Any],
+    naming: Collection[str | list[str]],
 ) -> None:
-    """Note each column that is called like an option, and that none of these `values` of options names."""
-    from hsqtool.cube.series import columns_in, is_pattern
+    """Note each column that is called like an option, and that none of the options' values in `naming` names.
 
-    texts = [text for value in values for text in ([value] if isinstance(value, str) else value)]
+    One that would scale fluorescence is refused: it may be the scan's setting, or that of the lamp or a treatment.
+    """
+    from hsqtool.cube.series import columns_in, is_pattern
+    from hsqtool.cube.travel import SETTINGS
+
+    texts = [text for value in naming for text in ([value] if isinstance(value, str) else value)]
     used = [column for text in texts if is_pattern(text) or _is_column(table, text) for column in columns_in(text)]
     unused = table.others("mask", *used)
     for parameter in declared:
         for name in option_names(parameter):
-            if name in table and (column := table.names[table.index(name)]) in unused:
-                note(f"{table.table.name}: its column {column} is not used, because no option names it")
+            if name not in table or (column := table.names[table.index(name)]) not in unused:
+                continue
+            setting = name.removeprefix("--").replace("-", "_")
+            if setting in SETTINGS and not given[parameter.name] and not given.get("white"):
+                raise DataError(
+                    f"{table.table.name}: if its column {column} is that of these scans, give"
+                    f" --{setting.replace('_', '-')} '{column}'; if not, rename the column"
+                )
+            note(f"{table.table.name}: its column {column} is not used, because no option names it")
 
 
 def _by_row(table: Manifest, value: str | list[str], option: inspect.Parameter) -> list[Any]:

@@ -29,7 +29,7 @@ def hsq(capfd):
 @pytest.fixture(autouse=True)
 def scans(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write("day/scans.csv", "name,cube,dark,exposure_ms", "a,a.h5,short.h5,10", "b,b.h5,long.h5,50")
+    write("day/scans.csv", "name,cube,dark,laser_ms", "a,a.h5,short.h5,10", "b,b.h5,long.h5,50")
     for name, level in (("a", 110), ("b", 1020), ("short", 10), ("long", 20)):
         values = np.full((4, 4, 2), level, "f4")
         values[0, 0] = np.nan if name == "b" else level
@@ -37,7 +37,7 @@ def scans(tmp_path, monkeypatch):
 
 
 def test_each_row_has_its_own_options_and_the_history_of_a_run_alone(hsq):
-    said = hsq(f"{EACH} --exposure-ms exposure_ms --report report.json")
+    said = hsq(f"{EACH} --exposure-ms laser_ms --report report.json")
     assert [open_cube(f"{name}.h5").load()[1, 1, 0] for name in "ab"] == [10, 20]
     assert "day/b.h5: " in said and "day/a.h5" not in said
     assert [each["invalid"] for each in json.loads(Path("report.json").read_text())["cubes"]] == [0, 2]
@@ -47,9 +47,20 @@ def test_each_row_has_its_own_options_and_the_history_of_a_run_alone(hsq):
 
 
 def test_an_unused_column_is_noted_unless_quiet(hsq):
-    assert "column exposure_ms is not used" in hsq(EACH)
-    assert hsq(f"{EACH} --quiet") == ""
-    assert "is not used" in hsq(EACH)
+    line = EACH.replace("--dark dark", "--dark 0")
+    assert "column dark is not used" in hsq(line)
+    assert hsq(f"{line} --quiet") == ""
+    assert "is not used" in hsq(line)
+
+
+@pytest.mark.parametrize("column", ["exposure_ms", "Gain", "irradiance_mw_per_cm2"])
+def test_a_column_that_would_scale_fluorescence_is_never_passed_over(hsq, column):
+    write("day/scans.csv", f"name,cube,dark,{column}", "a,a.h5,short.h5,10")
+    option = f"--{column.lower().replace('_', '-')}"
+    assert f"{option} '{column}'" in hsq(EACH, 1)
+    assert not Path("a.h5").exists()
+    assert "is not used" in hsq(f"{EACH} {option} 5")
+    assert "is not used" in hsq(f"{EACH} --white day/b.h5")
 
 
 @pytest.mark.parametrize(
@@ -109,9 +120,9 @@ def test_a_file_does_not_stand_in_for_a_column_of_its_name(hsq):
 
 
 def test_a_column_is_unused_by_any_spelling_of_its_option(hsq):
-    write("day/lit.csv", "name,cube,irradiance_mw_per_cm2,flat_dark,white", "a,a.h5,5,long.h5,b.h5")
+    write("day/lit.csv", "name,cube,flat_gain,flat_dark,white", "a,a.h5,5,long.h5,b.h5")
     said = hsq("calibrate --manifest day/lit.csv --dark 0 --flat white --outputs {name}.h5")
-    assert "column irradiance_mw_per_cm2 is not" in said and "column flat_dark is not" in said
+    assert "column flat_gain is not" in said and "column flat_dark is not" in said
     assert "column white" not in said
 
 
