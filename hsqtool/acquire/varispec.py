@@ -13,7 +13,8 @@ from hsqtool.cube.errors import DataError
 
 INITIALISING_S = 60.0
 _QUIET_S = 0.05
-_INITIALISED = 0x01
+_PREPARATIONS = ((0x01, "I1", "initialised"), (0x02, "E1", "exercised"))
+"""Each status bit that must be set before use, and the command that sets it."""
 _FAULT = 0x20
 _ERRORS = {1: "syntax error", 4: "not initialised", 12: "wavelength out of range", 14: "jump too large"}
 
@@ -33,10 +34,7 @@ class VariSpec(Selector):
             firmware, low, high, serial = self._connect([table.baud] if table.baud else [115200, 9600])
             self.limits = float(low), float(high)
             wait_until(self._idle, INITIALISING_S)  # it initialises itself at power-up
-            if not self._ask_byte(b"@") & _INITIALISED:
-                self._send(b"I1\r")
-                wait_until(self._idle, INITIALISING_S)
-            self._check()
+            self._prepare()
         except BaseException:
             self.close()
             raise
@@ -58,6 +56,16 @@ class VariSpec(Selector):
             f"no VariSpec answers on {self._port.port} at {' or '.join(map(str, rates))} baud; check the port and"
             " cable, and switch the filter off and on in case it is asleep"
         )
+
+    def _prepare(self) -> None:
+        for bit, command, state in _PREPARATIONS:
+            if not self._ask_byte(b"@") & bit:
+                self._send(f"{command}\r".encode())
+                wait_until(self._idle, INITIALISING_S)
+                self._check()
+                if not self._ask_byte(b"@") & bit:
+                    raise DataError(f"is not {state} after {command}; switch it off and on")
+        self._check()
 
     def _read_through(self, end: bytes, command: bytes) -> bytes:
         """Read up to `end`, or one byte if that is empty."""

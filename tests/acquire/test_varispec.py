@@ -26,6 +26,7 @@ class Emulator:
         self.port, self.speed, self.running = os.ttyname(self.slave), termios.B115200, True
         self.wavelength, self.error, self.brief, self.busy, self.initialised = "550.00", 1, True, 0, True
         self.stale, self.silent, self.asleep, self.deaf_to, self.line, self.commands = b"", False, False, None, b"", []
+        self.exercised = True
         self.thread = threading.Thread(target=self.serve)
         self.thread.start()
 
@@ -42,7 +43,9 @@ class Emulator:
             self.busy = max(self.busy - 1, 0)
             return b"<" if self.busy else b">"
         if byte == b"@":
-            return bytes([0x42 | self.initialised | 0x20 * bool(self.error) | 0x08 * self.brief])
+            return bytes(
+                [0x40 | self.initialised | 0x02 * self.exercised | 0x20 * bool(self.error) | 0x08 * self.brief]
+            )
         if byte not in b"\r\x1b":
             self.line += byte
             return b""
@@ -54,6 +57,8 @@ class Emulator:
         self.brief, self.error = self.brief and command != "B0", self.error * (command != "R1")
         if command == "I1":
             self.initialised, self.busy = True, 5
+        if command == "E1" and self.deaf_to != "E1":
+            self.exercised, self.busy = True, 5
         if command.startswith("W ") and float(command[2:]) != self.deaf_to:
             fits = 400 <= float(command[2:]) <= 720
             self.wavelength, self.error, self.busy = command[2:] if fits else "*", self.error if fits else 12, 4
@@ -80,6 +85,17 @@ def test_it_connects_initialises_and_waits_until_idle(emulator, baud):
     assert {"G0", "I1"} <= set(emulator.commands) and not emulator.brief
     device.move(635.5)
     assert (emulator.busy, device.position(), device.temperature()) == (0, 635.5, 24.5)
+
+
+def test_it_is_exercised_only_if_its_status_asks_for_that(emulator):
+    emulator.open().close()
+    assert not {"I1", "E1"} & set(emulator.commands)
+    emulator.exercised = False
+    emulator.open().close()
+    assert emulator.exercised and emulator.busy == 0 and "I1" not in emulator.commands
+    emulator.exercised, emulator.deaf_to = False, "E1"
+    with pytest.raises(DataError, match="is not exercised after E1"):
+        emulator.open()
 
 
 def test_stale_echoes_are_passed_over(emulator):
