@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hsqtool.acquire.nonlinearity import Nonlinearity
 from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.extras import optional_library
@@ -43,10 +44,19 @@ class Detector(Instrument, ABC):
     saturation_level: float
     frame: Block
     wavelength_nm: NDArray[np.float64] | None = None
+    shortest_ms = 0.0
+    nonlinearity: Nonlinearity | None = None
+
+    def possible_exposure(self, exposure_ms: float) -> float:
+        """Round an exposure down to the detector's own steps, where those are known."""
+        return exposure_ms
 
     @abstractmethod
     def set_exposure(self, exposure_ms: float) -> float:
         """Ask for an exposure, and return the one that the detector then reports."""
+
+    def drop_queued(self) -> None:
+        """Forget the frames that the detector has taken by itself."""
 
     @abstractmethod
     def snap(self) -> None:
@@ -55,6 +65,10 @@ class Detector(Instrument, ABC):
     def read(self) -> Block:
         """Return that frame, as a new array."""
         return self.frame
+
+    def linear(self, frame: Block) -> Block:
+        """Return a frame corrected by `nonlinearity`. This does not call the device."""
+        return frame
 
 
 class Selector(Instrument, ABC):

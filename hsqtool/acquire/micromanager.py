@@ -1,6 +1,7 @@
 """Cameras, wheels, tunable filters and shutters of a Micro-Manager configuration, through plain pymmcore."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,18 @@ import numpy as np
 
 from hsqtool.acquire import rig_file
 from hsqtool.acquire.devices import Detector, Instrument, LightSource, Selector, require, wait_until
+from hsqtool.acquire.shutters import Shutters
 from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
 
 
 class Core(Instrument):
-    """The loaded configuration. Its automatic shutter is off, since the scan loop owns the lights."""
+    """The loaded configuration. Its automatic shutter is off, since the scan loop owns the lights.
 
-    def __init__(self, table: rig_file.MicroManagerSettings, folder: Path) -> None:
+    `light_shutters` are those that the rig's lights name.
+    """
+
+    def __init__(self, table: rig_file.MicroManagerSettings, folder: Path, light_shutters: set[str]) -> None:
         pymmcore = require("pymmcore")
         self.table = table
         self.api = pymmcore.CMMCore()
@@ -27,6 +32,8 @@ class Core(Instrument):
             raise DataError(f"there is no file {configuration}")
         self.api.enableStderrLog(False)
         self.api.setDeviceAdapterSearchPaths([str(adapters)])
+        _add_to_path(adapters.resolve())
+        self._set_timeout()
         try:
             self.api.loadSystemConfiguration(str(configuration))
         except (RuntimeError, OSError) as error:
@@ -35,14 +42,24 @@ class Core(Instrument):
                 f" that its Help > About gives the device interface of this pymmcore: {self.api.getAPIVersionInfo()}"
             ) from None
         self.api.setAutoShutter(False)
-        self.shutters: tuple[str, ...] = self.api.getLoadedDevicesOfType(pymmcore.ShutterDevice)
+        self._set_timeout()  # the configuration may have its own
+        self.shutters = Shutters(self.api, self.wait)
+        self.light_shutters = light_shutters
+        self.named_shutters = light_shutters | set(table.keep_open)
+        self.unnamed_shutters = sorted(
+            set(self.api.getLoadedDevicesOfType(pymmcore.ShutterDevice)) - self.named_shutters
+        )
         self.identity = {"version": self.api.getVersionInfo(), "configuration": str(configuration)}
 
+    def _set_timeout(self) -> None:
+        """Replace the 5 s for which the core itself waits for a device, as it does on loading."""
+        self.api.setTimeoutMs(min(math.ceil(1e3 * self.table.timeout_s), 2**31 - 1))
+
     def configure(self) -> None:
-        """Apply the rig's presets and properties."""
+        """Apply the rig's presets and properties, and open the shutters that stay open."""
         for group, preset in self.table.presets.items():
             self.api.setConfig(group, preset)
-            self.api.waitForConfig(group, preset)
+            self.api.waitForSystem()  # waitForConfig only logs a time-out
         for device, properties in self.table.properties.items():
             for name, value in properties.items():
                 self.api.setProperty(device, name, str(value))
@@ -50,9 +67,13 @@ class Core(Instrument):
                 if not _same(found := self.api.getProperty(device, name), value):
                     raise DataError(f"{device} {name} was set to {value} but reads {found}")
         self.api.setAutoShutter(False)
-        for shutter in self.table.keep_open:
-            self.api.setShutterOpen(shutter, True)
-            self.wait(shutter, self.table.timeout_s)
+        for name in sorted(self.named_shutters):
+            if not self.shutters.real([name]):
+                raise DataError(f"{name} drives no device; assign one to it in the configuration, or under properties")
+        kept_open = self.shutters.real(self.table.keep_open)
+        if shared := kept_open & self.shutters.real(self.light_shutters):
+            raise DataError(f"keep_open: {min(shared)} belongs to a light, which would be on in the darks; remove it")
+        self.shutters.open(kept_open, self.table.timeout_s)
 
     def wait(self, device: str, timeout_s: float) -> None:
         """Return once a device is idle."""
@@ -64,6 +85,13 @@ class Core(Instrument):
 
     def close(self) -> None:
         self.api.unloadAllDevices()
+
+
+def _add_to_path(folder: Path) -> None:
+    """Let Windows find the makers' libraries beside the adapters. Some are loaded late, so the folder stays."""
+    entries = [entry for entry in os.environ.get("PATH", "").split(os.pathsep) if entry]
+    if str(folder) not in entries:
+        os.environ["PATH"] = os.pathsep.join([*entries, str(folder)])
 
 
 def _same(text: str, value: rig_file.Property) -> bool:
@@ -170,22 +198,26 @@ class Lamp(LightSource):
         self.timeout_s = timeout_s
         self.identity = core.describe(table.shutter or table.device or "")
 
+    def _shutters(self) -> set[str]:
+        """Return its real shutters. One that the rig does not name leaves alone those that the rig names indirectly."""
+        name = self.table.shutter
+        real = self.core.shutters.real([name] if name else [])
+        if name in self.core.unnamed_shutters:
+            return (real & {name}) - self.core.shutters.real(self.core.named_shutters)
+        return real
+
     def switch(self, on: bool) -> None:
+        shutters = self.core.shutters
         if on:
             self._set(self.table.on)
-            self._open(True)
+            shutters.held = self._shutters()
+            shutters.open(shutters.held, self.timeout_s)
         else:
             try:
-                self._open(False)
+                shutters.held = set()
+                shutters.close(self._shutters(), self.timeout_s)
             finally:
                 self._set(self.table.off)
-
-    def _open(self, on: bool) -> None:
-        if shutter := self.table.shutter:
-            self.core.api.setShutterOpen(shutter, on)
-            self.core.wait(shutter, self.timeout_s)
-            if self.core.api.getShutterOpen(shutter) != on:
-                raise DataError(f"{shutter} did not {'open' if on else 'close'}")
 
     def _set(self, value: rig_file.Property | None) -> None:
         if self.table.device and value is not None:
@@ -196,6 +228,11 @@ class Lamp(LightSource):
 
     def is_on(self) -> bool:
         table = self.table
-        api = self.core.api
-        chosen = table.on is None or _same(api.getProperty(table.device, table.property), table.on)
-        return chosen and (not table.shutter or bool(api.getShutterOpen(table.shutter)))
+        own = self._shutters()
+        held = self.core.shutters.held
+        opened = self.core.shutters.which_are_open(own)
+        if opened - held:  # open for no light at all
+            return True
+        if table.on is not None:
+            return opened == own and _same(self.core.api.getProperty(table.device, table.property), table.on)
+        return bool(own) and opened == own == held  # with fewer shutters, it is only a part of the light that is on

@@ -15,34 +15,42 @@ _BELOW_SATURATION = 0.95
 
 
 @dataclass(frozen=True)
+class TrialFrame:
+    """A frame's true exposure, its brightest raw counts, and those at which the detector is then known to saturate."""
+
+    exposure_ms: float
+    peak: float
+    saturation_level: float
+
+
+@dataclass(frozen=True)
 class ExposureSearch:
     """A search by trial frames, which starts dim to spare the sample.
 
     Attributes
     ----------
-    peak
-        Exposes a frame for so many ms, and returns its brightest counts.
-    offset, saturation_level
-        The counts with every light off, and those at which the detector saturates.
+    expose
+        Takes a frame of so many ms.
+    offset
+        The counts with every light off.
     """
 
-    peak: Callable[[float], float]
+    expose: Callable[[float], TrialFrame]
     limits: Prescan
     offset: float
-    saturation_level: float
 
     def find(self, name: str, *, trial_ms: float, longest_ms: float) -> float:
         """Return the exposure of the step `name`, no longer than `longest_ms`, starting with a frame of `trial_ms`."""
         limits = self.limits
-        wanted_counts = limits.fill * self.saturation_level - self.offset
         budget_ms = (PRESCAN_FRAMES - 2) * limits.max_ms  # beyond it, one more trial might pass what the plan allows
         trial_ms = min(trial_ms, longest_ms)
         spent_ms = 0.0
         while True:
-            peak = self.peak(trial_ms)
+            trial = self.expose(trial_ms)
             spent_ms += trial_ms
-            if peak < self.saturation_level:
-                ideal_ms = min(longest_ms, trial_ms * wanted_counts / max(peak - self.offset, 1e-9))
+            if trial.peak < trial.saturation_level:
+                wanted_counts = limits.fill * trial.saturation_level - self.offset
+                ideal_ms = min(longest_ms, trial.exposure_ms * wanted_counts / max(trial.peak - self.offset, 1e-9))
                 if ideal_ms <= TRIAL_FACTOR * trial_ms or spent_ms > budget_ms:
                     return max(_rounded(ideal_ms), limits.min_ms)
                 trial_ms = _rounded(TRIAL_FACTOR * trial_ms)

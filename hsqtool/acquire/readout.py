@@ -1,4 +1,4 @@
-"""From a detector's frames to what is stored: averaged, and for spectra cropped and binned by fibre."""
+"""From a detector's frames to what is stored: linear, averaged, and for spectra cropped and binned by fibre."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +7,7 @@ from hsqtool.acquire.devices import Detector
 from hsqtool.acquire.rig_file import RigFile
 from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.saturation import Saturation
 
 
 def column_wavelengths(rig: RigFile) -> NDArray[np.float64] | None:
@@ -17,7 +18,15 @@ def column_wavelengths(rig: RigFile) -> NDArray[np.float64] | None:
 
 
 class Readout:
-    """The pixels that a rig uses. `shape` is that of one band, or ``(fibre, wavelength)``."""
+    """The pixels that a rig uses. `shape` is that of one band, or ``(fibre, wavelength)``.
+
+    Attributes
+    ----------
+    level
+        The raw counts that are saturated. Unless the rig states it, it falls if counts are seen to clip below it.
+    stored_level
+        The saturation level that cubes state, which no valid value reaches.
+    """
 
     def __init__(self, rig: RigFile, detector: Detector) -> None:
         if rig.frame_shape not in (None, detector.shape):
@@ -29,6 +38,11 @@ class Readout:
         self.level = rig.detector.saturation_level or detector.saturation_level
         if self.level > detector.saturation_level:
             raise DataError(f"[detector]: saturation_level is above its full scale of {detector.saturation_level:g}")
+        self.stored_level = self.level
+        if correction := detector.nonlinearity:
+            self.level = min(self.level, correction.holds_below)
+            self.stored_level = self.level * correction.highest_factor
+        self._clipping = None if rig.detector.saturation_level else Saturation(None, "[detector]")
         self.fibres = [slice(*fibre.rows) for fibre in rig.fibres]
         self._columns = slice(None)
         self.wavelength_nm = column_wavelengths(rig) if rig.fibres else detector.wavelength_nm
@@ -51,6 +65,15 @@ class Readout:
         frame = frame[:, self._columns]
         return np.concatenate([frame[rows] for rows in self.fibres]) if self.fibres else frame
 
+    def saturated(self, used: Block) -> NDArray[np.bool_] | None:
+        """Return where raw counts are saturated; None if they are nowhere."""
+        if used.max() < self.level:
+            if not (self._clipping and (ceiling := self._clipping.level_in(used))):
+                return None
+            self.level = ceiling  # as when a camera reports 16 bits and has 12
+            self._clipping = None
+        return used >= self.level
+
 
 class Mean:
     """The mean of the used pixels of `count` frames. It is NaN if any count in it is saturated."""
@@ -58,17 +81,20 @@ class Mean:
     def __init__(self, readout: Readout, count: int) -> None:
         self.readout = readout
         self.count = count
-        self.as_taken = count == 1 and not readout.fibres
+        self.as_taken = count == 1 and not readout.fibres and not readout.detector.nonlinearity
         self._total: Block | None = None
         self._clipped: Block | None = None
 
-    def add(self, frame: Block) -> None:
-        """Take one more frame."""
-        level = self.readout.level
-        if not frame.max() < level:
-            self._clipped = frame >= level if self._clipped is None else self._clipped | (frame >= level)
+    def add(self, whole: Block) -> None:
+        """Take one more of the detector's frames."""
+        readout = self.readout
+        frame = readout.used(whole)
+        if (clipped := readout.saturated(frame)) is not None:
+            self._clipped = clipped if self._clipped is None else self._clipped | clipped
+        if readout.detector.nonlinearity:
+            frame = readout.used(readout.detector.linear(whole))
         if self._total is None:
-            exact = np.float32 if self.count * level < 1 << 24 else np.float64
+            exact = np.float32 if self.count * readout.stored_level < 1 << 24 else np.float64
             self._total = frame if self.as_taken else frame.astype(exact)
         else:
             self._total += frame
@@ -79,6 +105,8 @@ class Mean:
         clipped = self._clipped
         assert total is not None
         if self.as_taken:
+            if clipped is not None and self.readout.level < self.readout.stored_level:
+                total = np.where(clipped, total.dtype.type(self.readout.stored_level), total)
             return total, 0.0 if clipped is None else float(np.count_nonzero(clipped) / clipped.size)
         total /= self.count
         if clipped is not None:

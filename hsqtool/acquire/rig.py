@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound=Instrument)
 TIMEOUT_S = 10.0
-OPENING_S = 2 * varispec.INITIALISING_S
+OPENING_S = 3 * varispec.INITIALISING_S
 SIMULATING_S = 3600.0
 EXPOSURE_TOLERANCE = 0.05
 """How far a detector may round an exposure. The rounded one is what a cube records."""
@@ -76,7 +76,7 @@ class Rig:
         self._lit: _Lit | None = None
         self._lit_s: dict[tuple[str | None, str], float] = {}
         self._positions: dict[str, float] = {}
-        self._exposures_ms: dict[float, float] = {}
+        self.exposures_ms: dict[float, float] = {}  # what each that was asked for became
         self._exposure_ms = 0.0
         self._stale_frames = 0
 
@@ -144,10 +144,10 @@ class Rig:
         failures = []
         if own := self.file.micromanager:
             whole = rig_file.DeviceSettings(driver="micromanager", timeout_s=own.timeout_s)
-            core = self._open("[micromanager]", whole, lambda _: micromanager.Core(own, self.plan.folder))
+            named = {shutter for table in self.file.light.values() if (shutter := getattr(table, "shutter", None))}
+            core = self._open("[micromanager]", whole, lambda _: micromanager.Core(own, self.plan.folder, named))
             self._core = core.device
-            named = {getattr(table, "shutter", None) for table in self.file.light.values()} | set(own.keep_open)
-            for shutter in (shutter for shutter in core.device.shutters if shutter not in named):
+            for shutter in core.device.unnamed_shutters:
                 label = f"shutter '{shutter}'"
                 lights[label] = label, rig_file.MicroManagerLightSettings(driver="micromanager", shutter=shutter)
         for label, (name, light) in lights.items():
@@ -160,7 +160,7 @@ class Rig:
         for opened in sorted(self.lights.values(), key=lambda opened: isinstance(opened.device, manual.Switch)):
             opened.call(opened.device.switch, False)
         if own:
-            core.call(core.device.configure)
+            core.call(core.device.configure, extra_s=OPENING_S)
             self.check_lights()
         self.detector = self._open("[detector]", self.file.detector, self._detector)
         self.readout = Readout(self.file, self.detector.device)
@@ -291,9 +291,10 @@ class Rig:
 
     def set_exposure(self, exposure_ms: float) -> float:
         """Set the exposure, and return it as the detector has rounded it, which must never change."""
-        found = self.detector.call(self.detector.device.set_exposure, exposure_ms)
-        first = self._exposures_ms.setdefault(exposure_ms, found)
-        if not (abs(found / exposure_ms - 1) <= EXPOSURE_TOLERANCE and abs(found / first - 1) <= 1e-3):
+        possible_ms = self.detector.device.possible_exposure(exposure_ms)
+        found = self.detector.call(self.detector.device.set_exposure, possible_ms)
+        first = self.exposures_ms.setdefault(exposure_ms, found)
+        if not (abs(found / possible_ms - 1) <= EXPOSURE_TOLERANCE and abs(found / first - 1) <= 1e-3):
             raise DataError(
                 f"[detector]: was set to {exposure_ms:g} ms but reads {found:g}; keep within its limits, and switch"
                 " its automatic exposure off"
@@ -304,20 +305,21 @@ class Rig:
         return found
 
     def expose(self, count: int, keep: Callable[[Block], None]) -> Callable[[], None]:
-        """Expose fresh frames, with the lights checked before and after, and pass their used pixels to `keep`.
+        """Expose fresh frames, with the lights checked before and after, and pass them to `keep`.
 
         Each is kept while the next is exposed. The last is left for the function that is returned.
         """
         call = self.detector.call
         detector = self.detector.device
-        extra_s = 2e-3 * self._exposure_ms
+        extra_s = 2e-3 * max(self.exposures_ms)  # a detector that runs freely first finishes an earlier exposure
 
         def collect(index: int, reading: Future[Block] | None = None) -> None:
             frame = call.result(reading or call.submit(detector.read), extra_s=extra_s)
             if index >= 0:
-                keep(self.readout.used(frame))
+                keep(frame)
 
         self.check_lights()
+        call(detector.drop_queued)
         unread: Callable[[], None] = nothing
         for index in range(-max(self._stale_frames, self.file.detector.discard_frames), count):
             self.check()

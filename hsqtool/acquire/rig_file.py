@@ -106,6 +106,7 @@ class OceanSpectrometerSettings(_DetectorSettings):
     serial: str
     backend: Literal["cseabreeze", "pyseabreeze"] = "cseabreeze"
     trigger_mode: Count | None = None
+    nonlinearity_polynomial: Annotated[list[float], Field(min_length=1, max_length=16)] | None = None
     discard_frames: Count = 2
 
 

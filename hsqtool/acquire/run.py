@@ -11,7 +11,7 @@ import numpy as np
 
 from hsqtool.acquire.devices import nothing
 from hsqtool.acquire.plan import Point, Take
-from hsqtool.acquire.prescan import TRIAL_FACTOR, ExposureSearch
+from hsqtool.acquire.prescan import TRIAL_FACTOR, ExposureSearch, TrialFrame
 from hsqtool.acquire.readout import Mean
 from hsqtool.acquire.rig import Rig
 from hsqtool.acquire.rig_file import Scan, Step
@@ -85,6 +85,10 @@ class ScanLoop:
                 zero = rig.clock.now()
             self._point(point, zero)
 
+    def true_exposures(self) -> dict[str, list[float]]:
+        """Return each scan's exposures as the detector made them."""
+        return {name: [self.rig.exposures_ms[asked] for asked in values] for name, values in self.exposures.items()}
+
     def _point(self, point: Point, zero: float) -> None:
         rig = self.rig
         row = dict[str, Any](name=point.name, sample=point.sample)
@@ -132,23 +136,27 @@ class ScanLoop:
             yield index, step, positions
             before = step
 
-    def _peak(self, exposure_ms: float) -> float:
-        self.rig.set_exposure(exposure_ms)
+    def _trial(self, exposure_ms: float) -> TrialFrame:
+        rig = self.rig
+        exposure_ms = rig.set_exposure(exposure_ms)
         frames = list[Block]()
-        self.rig.expose(1, frames.append)()
-        frame = frames[0].ravel()
-        rank = frame.size - 1 - int(self.file.prescan.ignore_brightest * frame.size)
-        return float(np.partition(frame, rank)[rank])
+        rig.expose(1, frames.append)()
+        used = rig.readout.used(frames[0])
+        rig.readout.saturated(used)  # which may lower the level
+        rank = used.size - 1 - int(self.file.prescan.ignore_brightest * used.size)
+        return TrialFrame(exposure_ms, float(np.partition(used.ravel(), rank)[rank]), rig.readout.level)
 
     def _prescan(self, scan: Scan) -> None:
         """Shorten each step's exposure until what is under the detector fills the wanted share of its range."""
-        limits = self.file.prescan
-        level = self.rig.readout.level
+        shortest_ms = max(self.file.prescan.min_ms, self.rig.detector.device.shortest_ms)
+        limits = self.file.prescan.model_copy(update={"min_ms": shortest_ms})
         exposures = self.exposures[scan.name]
-        offset = self._peak(limits.min_ms)
-        if not offset < limits.fill * level:
-            raise DataError(f"[detector]: reads {offset:g} of {level:g} with every light off; darken the room")
-        search = ExposureSearch(self._peak, limits, offset, level)
+        unlit = self._trial(limits.min_ms)
+        if not unlit.peak < limits.fill * unlit.saturation_level:
+            raise DataError(
+                f"[detector]: reads {unlit.peak:g} of {unlit.saturation_level:g} with every light off; darken the room"
+            )
+        search = ExposureSearch(self._trial, limits, unlit.peak)
         last_ms = limits.min_ms * TRIAL_FACTOR
         with self.rig.dark_after():
             for index, step, _ in self._steps(scan, lit=True):
@@ -234,7 +242,7 @@ class ScanLoop:
         meta = Meta(
             quantity="counts",
             units="counts",
-            saturation_level=self.rig.readout.level,
+            saturation_level=self.rig.readout.stored_level,
             time_min=time_min,
             camera="staring",
             history=(self.step | {"cube": take.name, "frames": take.frames},),

@@ -3,7 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -64,8 +65,9 @@ def acquire(
     """Scan samples with real instruments, or with a virtual rig.
 
     Each cube is saved while it is taken, as raw counts: ``(row, column, step)`` for images, and ``(spectrum, 1,
-    wavelength)`` for spectra. An average with a saturated count in it is NaN. No file is ever replaced. Lights are
-    switched off on every exit that a program can see; this is not a laser interlock.
+    wavelength)`` for spectra. An Ocean spectrometer's counts are corrected for its non-linearity. Such a value, or an
+    average, is NaN if a raw count in it is saturated. No file is ever replaced. Lights are switched off on every exit
+    that a program can see; this is not a laser interlock.
 
     Parameters
     ----------
@@ -104,12 +106,12 @@ def acquire(
 
     def take_into(place: Path) -> dict[str, Any]:
         figures = plan.figures()
-        _prepare_folder(place, plan, figures["bytes"])
+        _check_folder(place, plan, figures["bytes"])
         entry = step or history_step("acquire", options={"seed": int(seed)})
-        with Rig(plan, prompt, seed=seed, threads=threads) as rig:
+        with _made(place), Rig(plan, prompt, seed=seed, threads=threads) as rig:
             loop = ScanLoop(rig, place, entry, finished, None if plan.needs_operator else progress)
             loop.run()
-            figures |= {"exposure_ms": loop.exposures, "took_s": rig.clock.now() - loop.started}
+            figures |= {"exposure_ms": loop.true_exposures(), "took_s": rig.clock.now() - loop.started}
         loop.last_news.result()
         return figures
 
@@ -125,8 +127,8 @@ def acquire(
     return Acquired(plan, paths, take_into(Path(folder)))
 
 
-def _prepare_folder(folder: Path, plan: Plan, needed_bytes: int) -> None:
-    """Make the folder, unless the run would replace something in it or could not fit."""
+def _check_folder(folder: Path, plan: Plan, needed_bytes: int) -> None:
+    """Refuse a run that would replace something in the folder, or could not fit."""
     names = [take.file for take in plan.takes]
     if plan.whole:
         names.append(ACQUISITION_MANIFEST)
@@ -137,9 +139,22 @@ def _prepare_folder(folder: Path, plan: Plan, needed_bytes: int) -> None:
     for name in names:
         if os.path.lexists(folder / name):
             raise DataError(f"{folder / name}: exists, and raw data is never replaced; choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    if (free := shutil.disk_usage(folder).free) < needed_bytes:
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    if (free := shutil.disk_usage(nearest).free) < needed_bytes:
         raise DataError(f"{folder}: has {free / 1e6:,.0f} MB free, but the run needs {needed_bytes / 1e6:,.0f} MB")
+
+
+@contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """Make a folder, with its parents. Those that are new and stay empty are removed again."""
+    new = [place for place in (folder, *folder.parents) if not place.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    finally:
+        for place in new:
+            with suppress(OSError):
+                place.rmdir()
 
 
 def _through_temporary_folder(

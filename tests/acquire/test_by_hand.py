@@ -1,11 +1,9 @@
-"""A lagging spectrometer in seabreeze's place, so that no device is ever searched for, and manual devices."""
+"""Lights, fibres and cameras that the operator works."""
 
 import os
 import pty
 import subprocess
-import sys
 import time
-import types
 from pathlib import Path
 
 import numpy as np
@@ -38,43 +36,9 @@ fibre = [{rows = [3, 5], separation_mm = 1}, {rows = [0, 2], separation_mm = 2}]
 """
 
 
-class Lagging:
-    """Gives each spectrum two reads late, as a free-running spectrometer may."""
-
-    model, serial_number, max_intensity, integration_time_micros_limits = "Fake", "S1", 65535.0, (1000, 10**7)
-
-    def __init__(self):
-        self.lights, self.separation, self.micros, self.late, self.closed = set(), 1.0, 0, [0.0, 0.0], False
-
-    def obey(self, instruction):
-        words = instruction.split()
-        if words[0] == "Set":
-            self.separation = float(words[-2])
-        else:
-            (self.lights.add if words[2] == "on" else self.lights.discard)(words[1])
-
-    def wavelengths(self):
-        return np.arange(400.0, 500, 10)
-
-    def integration_time_micros(self, micros):
-        self.micros = micros
-
-    def intensities(self):
-        power = sum({"uv": 1, "blue": 3}[light] for light in self.lights)
-        self.late.append(1000 + power * self.micros / self.separation)
-        return np.full(10, self.late.pop(0))
-
-    def close(self):
-        self.closed = True
-
-
 @pytest.fixture
-def spectrometer(monkeypatch):
-    device = Lagging()
-    spectrometers = types.SimpleNamespace(Spectrometer=types.SimpleNamespace(from_serial_number={"S1": device}.get))
-    monkeypatch.setitem(sys.modules, "seabreeze", types.SimpleNamespace(use=lambda backend: None))
-    monkeypatch.setitem(sys.modules, "seabreeze.spectrometers", spectrometers)
-    return device
+def spectrometer(plug_in):
+    return plug_in()
 
 
 def test_several_leds_and_fibres_give_fresh_labelled_spectra(run, spectrometer):
@@ -83,7 +47,7 @@ def test_several_leds_and_fibres_give_fresh_labelled_spectra(run, spectrometer):
     np.testing.assert_allclose(cube.load()[:, 0], np.outer([2000, 1000, 6000, 3000], np.ones(8)), 1e-6)
     assert cube.meta.row_label["excitation_nm"].tolist() == [365, 365, 405, 405]
     assert cube.meta.row_label["separation_mm"].tolist() == [0.5, 1, 0.5, 1]
-    assert spectrometer.closed and not spectrometer.lights
+    assert not spectrometer.is_open and not spectrometer.lights
 
 
 def test_an_exposure_that_the_spectrometer_cannot_do_is_refused(run, spectrometer):

@@ -107,7 +107,7 @@ def test_the_file_is_readable_after_every_part(tmp_path_factory, rows, columns, 
     np.testing.assert_array_equal(load_h5(folder / "a.h5"), data)
 
 
-def test_a_disk_that_fills_leaves_the_finished_bands(run, monkeypatch):
+def test_a_disk_that_fills_leaves_the_finished_bands_and_no_light(run, monkeypatch, left_open):
     calls, sync = iter(range(1000)), os.fsync
 
     def filling(descriptor):
@@ -119,6 +119,7 @@ def test_a_disk_that_fills_leaves_the_finished_bands(run, monkeypatch):
     with pytest.raises(DataError, match="No space left"):
         run(RIG, only=["sample_f"])
     assert (attribute("complete"), open_cube("out/sample_f.h5", salvage=True).shape) == (0, (512, 512, 3))
+    assert left_open == [[]]
 
 
 def test_too_little_space_shows_before_the_scan():
@@ -126,4 +127,5 @@ def test_too_little_space_shows_before_the_scan():
     Path("out").mkdir()
     assert "too large" in refused("ulimit -f 1000; hsqtool acquire rig.toml --only sample_f -o out")
     Path("rig.toml").write_text(RIG.replace("[512, 512]", "[100000, 100000]").replace("last = 100", "last = 9000"))
-    assert "MB free, but the run needs" in refused("hsqtool acquire rig.toml -o out")
+    assert "MB free, but the run needs" in refused("hsqtool acquire rig.toml -o out/new/day1")
+    assert not list(Path("out").iterdir())

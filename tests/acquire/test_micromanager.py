@@ -1,5 +1,6 @@
 """Scans on Micro-Manager's own test devices. SequenceTester's frames record every device's state at exposure."""
 
+import os
 import time
 from pathlib import Path
 
@@ -80,27 +81,26 @@ reference_frames = 1
 """
 
 
-@pytest.fixture
-def tester():
-    children = ["TCamera", "TShutter", "TShutter-1", "TSwitcher", "TSwitcher-1"]
-    lines = [f"Device,{name},SequenceTester,{name}" for name in ("THub", *children)]
+def write_tester(devices=(), settings=()):
+    children = ["TCamera", "TShutter", "TShutter-1", "TShutter-2", "TSwitcher", "TSwitcher-1"]
+    lines = [*(f"Device,{name},SequenceTester,{name}" for name in ("THub", *children)), *devices]
     lines += ["Property,TCamera,ImageMode,MachineReadable", *(f"Parent,{name},THub" for name in children)]
     lines += ["Property,Core,Initialize,1", "Property,Core,Camera,TCamera", "Property,Core,Shutter,TShutter"]
-    Path("tester.cfg").write_text("\n".join([*lines, "Property,Core,AutoShutter,1", "Property,TShutter-1,State,1", ""]))
-    return TESTER
+    lines += ["Property,Core,AutoShutter,1", "Property,TShutter-1,State,1", *settings, ""]
+    Path("tester.cfg").write_text("\n".join(lines))
+
+
+def write_multi_shutters(**members):
+    write_tester(
+        [f"Device,{name},Utilities,Multi Shutter" for name in members],
+        [f"Property,{name},Physical Shutter {n},{part}" for name in members for n, part in enumerate(members[name], 1)],
+    )
 
 
 @pytest.fixture
-def left_open(monkeypatch):
-    """The shutters that are open when the configuration is unloaded."""
-    found, close = [], micromanager.Core.close
-
-    def closing(core):
-        found.append([name for name in core.shutters if core.api.getShutterOpen(name)])
-        close(core)
-
-    monkeypatch.setattr(micromanager.Core, "close", closing)
-    return found
+def tester():
+    write_tester()
+    return TESTER
 
 
 def states(name):
@@ -184,7 +184,7 @@ def test_a_stuck_wheel_or_a_stray_light_gives_no_band(run, tester, left_open, mo
     monkeypatch.setattr(pymmcore, "CMMCore", type("Faulty", (pymmcore.CMMCore,), faults))
     with pytest.raises(DataError, match=message):
         run(tester, only=["sample_f"])
-    assert left_open == [[]] and not list(Path("out").iterdir())
+    assert left_open == [[]] and not Path("out").exists()
 
 
 def test_a_hung_camera_times_out_and_a_failing_light_spares_the_others(run, tester, monkeypatch, caplog):
@@ -211,3 +211,156 @@ def test_a_configuration_that_does_not_load_names_the_interface_version(run):
     Path("bad.cfg").write_text("Device,Camera,NoSuchAdapter,Camera\n")
     with pytest.raises(DataError, match="Device API version"):
         run(DEMO.replace(f"{ADAPTERS}/MMConfig_demo.cfg", "bad.cfg"))
+
+
+def open_shutters(name):
+    """Return the sets of shutters that were open in a cube's frames."""
+    return {
+        tuple(device for (device, key), value in sorted(state.items()) if key == "ShutterState" and value)
+        for state in states(name)
+    }
+
+
+@pytest.mark.parametrize(
+    ("room", "lit_by_room"),
+    [
+        ("TShutter-1", ("TShutter-1",)),
+        ("Other", ("TShutter-1", "TShutter-2")),  # both lights pass TShutter-2
+        ("All", ("TShutter", "TShutter-1", "TShutter-2")),  # a Multi Shutter of Multi Shutters
+    ],
+)
+def test_a_light_on_a_multi_shutter_opens_its_own_shutters_only(run, left_open, room, lit_by_room):
+    write_multi_shutters(Both=["TShutter", "TShutter-2"], Other=["TShutter-1", "TShutter-2"], All=["Both", "Other"])
+    run(TESTER.replace('"TShutter"', '"Both"').replace('"TShutter-1"', f'"{room}"'))
+    assert open_shutters("sample_f") == {("TShutter", "TShutter-2")} and open_shutters("sample_r") == {lit_by_room}
+    assert open_shutters("f_dark") == open_shutters("r_dark") == {()} and left_open == [[]]
+
+
+@pytest.mark.parametrize(("light", "kept"), [("Both", '"TShutter", "TShutter-2"'), ("TShutter", '"Both"')])
+def test_a_lights_shutter_cannot_be_kept_open(run, left_open, light, kept):
+    write_multi_shutters(Both=["TShutter", "TShutter-2"])
+    text = TESTER.replace('"TShutter"', f'"{light}"').replace("[detector]", f"keep_open = [{kept}]\n[detector]")
+    with pytest.raises(DataError, match="TShutter belongs to a light, which would be on in the darks"):
+        run(text, only=["f_dark"])
+    assert left_open == [[]]
+
+
+def test_a_multi_shutter_can_be_kept_open(run):
+    write_multi_shutters(Camera=["TShutter-2"])
+    run(TESTER.replace("[detector]", 'keep_open = ["Camera"]\n[detector]'), only=["r_dark"])
+    assert open_shutters("r_dark") == {("TShutter-2",)}
+
+
+def test_a_multi_shutters_own_flag_is_not_believed(run, left_open, monkeypatch):
+    write_multi_shutters(Both=["TShutter", "TShutter-2"])
+    snap = pymmcore.CMMCore.snapImage
+    for shutter_is_open, cube, message in ((True, "f_dark", "is on"), (False, "sample_f", "is off")):
+        meddle = {"snapImage": lambda api, on=shutter_is_open: (api.setShutterOpen("TShutter-2", on), snap(api))}
+        with monkeypatch.context() as patch, pytest.raises(DataError, match=rf"\[light.halogen\]: {message}"):
+            patch.setattr(pymmcore, "CMMCore", type("Meddled", (pymmcore.CMMCore,), meddle))
+            run(TESTER.replace('"TShutter"', '"Both"'), only=[cube])
+    assert left_open == [[], []]
+
+
+def test_a_shutter_that_fails_to_close_spares_the_rest_of_its_multi_shutter(run, left_open, monkeypatch):
+    write_multi_shutters(Both=["TShutter", "TShutter-2"])
+    switch = pymmcore.CMMCore.setShutterOpen
+
+    def jamming(api, name, on):
+        if name == "TShutter" and api.getShutterOpen(name):
+            raise RuntimeError("jammed")
+        switch(api, name, on)
+
+    monkeypatch.setattr(pymmcore, "CMMCore", type("Jamming", (pymmcore.CMMCore,), {"setShutterOpen": jamming}))
+    with pytest.raises(DataError, match="jammed"):
+        run(TESTER.replace('"TShutter"', '"Both"'), only=["sample_f"])
+    assert left_open == [["TShutter"]]
+
+
+@pytest.mark.parametrize("kind", ["State Device Shutter", "DA Shutter", "Property Shutter", "Multi Shutter"])
+def test_an_unassigned_shutter_is_passed_over_but_cannot_be_a_light(run, kind):
+    write_tester([f"Device,Spare,Utilities,{kind}"])
+    run(TESTER, only=["sample_r"])
+    assert open_shutters("sample_r") == {("TShutter-1",)}
+    with pytest.raises(DataError, match="Spare drives no device"):
+        run(TESTER.replace('"TShutter"', '"Spare"'), only=["sample_f"])
+
+
+def test_an_open_shutter_is_a_light_whichever_led_is_chosen(run):
+    text = DEMO.replace('"LED Shutter"', '"White Light Shutter"')
+    with pytest.raises(DataError, match=r"\[light.uv\]: is on"):
+        run(text.replace("{Camera =", '{"White Light Shutter" = {State = 1}, Camera ='), only=["f_dark"])
+
+
+@pytest.fixture
+def slow_wheel(monkeypatch):
+    """A rig whose preset moves a slow wheel, on a core whose own time-out is 0.05 s in place of 5 s."""
+
+    def rig(*, move_ms, configuration="", timeout_s=120):
+        busy = []
+
+        class Impatient(pymmcore.CMMCore):
+            def __init__(self):
+                super().__init__()
+                self.setTimeoutMs(50)
+
+            def setConfig(self, *preset):
+                self.setDeviceDelayMs("Dichroic", move_ms)
+                super().setConfig(*preset)
+
+            def snapImage(self):
+                busy.append(self.deviceBusy("Dichroic"))
+                super().snapImage()
+
+        monkeypatch.setattr(pymmcore, "CMMCore", Impatient)
+        Path("slow.cfg").write_text(f"{Path(ADAPTERS, 'MMConfig_demo.cfg').read_text()}\n{configuration}\n")
+        text = DEMO.replace(f"{ADAPTERS}/MMConfig_demo.cfg", "slow.cfg")
+        return text.replace("[detector]", f'presets = {{Channel = "FITC"}}\ntimeout_s = {timeout_s}\n[detector]'), busy
+
+    return rig
+
+
+@pytest.mark.parametrize(
+    "configuration", ["Property,Core,TimeoutMs,50", "Delay,Dichroic,300\nProperty,Dichroic,State,2"]
+)
+def test_a_wheel_that_is_slow_in_a_preset_or_on_loading_is_waited_for(run, slow_wheel, configuration):
+    text, busy = slow_wheel(move_ms=400, configuration=configuration)
+    run(text, only=["sample_f"])
+    assert busy and not any(busy)
+
+
+def test_a_preset_that_outlasts_the_time_out_stops_the_run(run, slow_wheel):
+    text, busy = slow_wheel(move_ms=9000, timeout_s=0.1)
+    with pytest.raises(DataError, match=r"Dichroic.* timed out"):
+        run(text, only=["sample_f"])
+    assert not busy
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_camera_that_reports_16_bits_and_has_12_is_seen_to_clip(run, monkeypatch, frames):
+    scene = np.random.default_rng(0).uniform(0, 1, (64, 64))
+    twelve_bits = {"getImage": lambda api: np.minimum(500 * api.getExposure() * scene, 4095).astype(np.uint16)}
+    monkeypatch.setattr(pymmcore, "CMMCore", type("Overstating", (pymmcore.CMMCore,), twelve_bits))
+    text = DEMO.replace("BitDepth = 12", "BitDepth = 16") + f"frames = {frames}\n"
+    run(text + "max_saturated = 1", only=["sample_f"])
+    expected = np.floor(scene[..., None] * [2000, 4000, 6000])
+    np.testing.assert_array_equal(
+        open_cube("out/sample_f.h5").values().load(), np.where(expected < 4095, expected, np.nan)
+    )
+    run(text.replace("[4, 8, 12]", '"auto"'), "auto", only=["sample_f"])
+    assert load_h5("auto/sample_f.h5").max() == pytest.approx(0.7 * 4095, rel=0.15)
+
+
+def test_the_adapters_are_on_the_path_when_they_load(run, monkeypatch):
+    """Windows looks there for the makers' libraries that an adapter needs."""
+    paths, load = [], pymmcore.CMMCore.loadSystemConfiguration
+    watched = {"loadSystemConfiguration": lambda api, file: (paths.append(os.environ["PATH"]), load(api, file))}
+    monkeypatch.setattr(pymmcore, "CMMCore", type("Watched", (pymmcore.CMMCore,), watched))
+    monkeypatch.setenv("PATH", "first")
+    for folder in "ab":
+        run(
+            DEMO.replace(f"adapters = '{ADAPTERS}'", f"adapters = '{os.path.relpath(ADAPTERS)}'"),
+            folder,
+            only=["f_dark"],
+        )
+    assert paths == [f"first{os.pathsep}{Path(ADAPTERS).resolve()}"] * 2
