@@ -22,6 +22,7 @@ KINDS = {  # side and blur in pixels; noise, and a texture that only one image h
     "small": (24, 1, 0.2, 0),
     "partly different": (64, 1.5, 0.05, 0.7),
     "smooth and partly different": (128, 5, 0.01, 0.3),
+    "very smooth and partly different": (128, 8, 0.01, 0.3),
 }
 
 

@@ -47,7 +47,7 @@ def reconcile(links: Links, bands: int, *, least_error: float) -> tuple[Floats, 
         return np.zeros((bands, 2)), np.full(bands, np.nan)
     places = np.arange(count).repeat(2), links.ends.ravel()
     difference = sparse.csc_array((np.tile([-1.0, 1.0], count), places), (count, bands))
-    variance = np.maximum(np.square(links.influence).sum((1, 2)), links.noise**2) + least_error**2
+    variance = np.square(links.influence).sum((1, 2)) + links.noise**2 + least_error**2
     misfit = np.zeros(count)
     for _ in range(_REWEIGHTINGS):
         weighted = difference.T @ sparse.diags_array(1 / (variance + misfit))
@@ -63,7 +63,7 @@ def reconcile(links: Links, bands: int, *, least_error: float) -> tuple[Floats, 
     scatter = np.maximum(np.linalg.norm(from_median, axis=(1, 2)), np.linalg.norm(from_others, axis=(1, 2)))
     least_noise = np.full(bands, np.nan)
     np.fmin.at(least_noise, links.ends.ravel(), links.noise.repeat(2))
-    variance = np.maximum(scatter, least_noise) ** 2 + least_error**2 + _variance_of_group(shifts, groups)
+    variance = scatter**2 + least_noise**2 + least_error**2 + _variance_of_group(shifts, groups)
     return shifts, np.sqrt(variance)
 
 

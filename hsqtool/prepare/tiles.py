@@ -18,7 +18,6 @@ from hsqtool.prepare.edges import Image
 
 _SMOOTHING_PX = 1.0  # the narrowest Gaussian that moves an image by any fraction of a pixel alike
 _MARGIN_PX = 3  # it is cut off here
-_NOISE_AREA_PX = 4 * math.pi * _SMOOTHING_PX**2  # derived: it leaves one independent value of white noise in this area
 
 # These are tuned on the simulated images of benchmarks/registration.py.
 _TILE_PX = (6, 16)  # the smallest and largest side
@@ -147,7 +146,7 @@ class Remainder:
         How much the shift would fall without each zone. The zones' disagreement shows every kind of error, and how
         the errors of several pairs of images go together.
     noise
-        The error that the unexplained variance gives if it is white noise. It holds even if all detail is in one zone.
+        The error that the unexplained variance gives, for its smoothness. It holds even if all detail is in one zone.
     """
 
     shift: Floats
@@ -156,8 +155,12 @@ class Remainder:
 
     @property
     def error(self) -> float:
-        """The root mean square distance from the true shift."""
-        return max(float(np.linalg.norm(self.influence)), self.noise)
+        """The root mean square distance from the true shift.
+
+        Where the images differ in content, tiles that agree by chance gain weight, and each measure alone was found to
+        be up to a third too small. So they are added, which overstates the error of plain noise by about half.
+        """
+        return math.hypot(np.linalg.norm(self.influence), self.noise)
 
 
 class _Equations(NamedTuple):
@@ -219,8 +222,20 @@ def _equations(reference: Tiled, moving: Tiled) -> _Equations:
     spread = unexplained + _LEAST_UNEXPLAINED
     weight = pixels * correlation**3 / spread
     weight_slope = pixels * correlation**2 * (3 * spread + 2 * correlation**2) / spread**2
-    noise = weight**2 * unexplained * _NOISE_AREA_PX / np.maximum(pixels, 1)
+    area = _area_of_one_error(unexplained, own_slopes - correlation[:, None, None] * curvature, weight)
+    noise = weight**2 * unexplained * area / np.maximum(pixels, 1)
     return _Equations(pull, curvature, weight, weight_slope, noise[:, None, None] * own_slopes)
+
+
+def _area_of_one_error(unexplained: Floats, unexplained_slopes: Floats, weight: Floats) -> float:
+    """Return the pixels that hold one independent value of what two images do not share. The smoother, the more.
+
+    Noise that is blurred by a Gaussian of width s has one in 4 pi s², and its squared gradient is its variance over s².
+    Each image has half of the unexplained variance, shape (tile,), and the `unexplained_slopes`, shape (tile, 2, 2).
+    """
+    gradient = 2 * np.abs(weight) @ np.trace(unexplained_slopes, axis1=1, axis2=2)
+    variance = np.abs(weight) @ unexplained
+    return 4 * math.pi * max(variance / gradient if gradient > 0 else 0, _SMOOTHING_PX**2)
 
 
 def _shared_products(reference: Tiled, moving: Tiled) -> tuple[Floats, NDArray[np.intp]]:

@@ -135,6 +135,16 @@ def test_the_stated_error_covers_the_true_one(rng, side, blur, noise, typical_px
     assert np.all(np.array(true) < 3 * np.array(stated)) and np.mean(np.array(true) < stated) > 0.5
 
 
+def test_the_stated_error_holds_for_smooth_images_that_differ(rng):
+    ratios = []
+    for _ in range(40):
+        shared, own = waves(rng, 6), waves(rng, 6)
+        moved = shared(96, (2, -1.5)) + 0.15 * own(96, (0, 0))
+        (row,) = register(moved[..., None], to=shared(96, (0, 0))[..., None]).shifts
+        ratios.append(np.hypot(row["down_px"] + 2, row["right_px"] - 1.5) / row["error_px"])
+    assert 0.6 < np.sqrt(np.mean(np.square(ratios))) < 1.15
+
+
 def test_a_small_still_scan_whose_bands_differ_keeps_every_pixel(rng):
     for _ in range(5):
         vessels, tumour = (waves(rng, blur)(24, (0, 0)) for blur in (1, 2))
