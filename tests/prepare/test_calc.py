@@ -30,7 +30,9 @@ def small_blocks(monkeypatch):
 
 BINARY = {"or": (0, np.logical_or), "and": (1, np.logical_and), "<": (3, np.less), ">=": (3, np.greater_equal)}
 BINARY |= {"+": (4, np.add), "-": (4, np.subtract), "*": (5, np.multiply), "/": (5, np.divide), "**": (7, np.power)}
+BINARY |= {">": (3, np.greater), "<=": (3, np.less_equal), "==": (3, np.equal), "!=": (3, np.not_equal)}
 CALLS = {"abs": np.abs, "sqrt": np.sqrt, "exp": np.exp, "ln": np.log, "log10": np.log10, "min": np.fmin, "max": np.fmax}
+CALLS |= {"log2": np.log2}
 
 
 def by_numpy(function, *operands):
@@ -46,7 +48,13 @@ def random_formula(rng, leaves, depth):
         text = str(rng.choice(list(leaves)))
         return text, 9, leaves[text]
     (left, left_binds, x), (right, right_binds, y) = (random_formula(rng, leaves, depth - 1) for _ in range(2))
-    name = str(rng.choice([*BINARY, *BINARY, *CALLS, "negative"]))
+    name = str(rng.choice([*BINARY, *BINARY, *CALLS, "negative", "not", "where"]))
+    if name == "not":
+        return f"not {left}" if left_binds >= 2 else f"not ({left})", 2, by_numpy(np.logical_not, x)
+    if name == "where":
+        condition, _, holds = random_formula(rng, leaves, depth - 1)
+        chosen = np.select([np.isnan(holds), holds == 0], [np.float32("nan"), y], x)
+        return f"where({condition}, {left}, {right})", 9, chosen
     if name == "negative":
         return f"-{left}" if left_binds >= 6 else f"-({left})", 6, -x
     if name in ("min", "max"):
@@ -85,9 +93,27 @@ def test_random_text_is_parsed_or_refused():
     assert outcomes == {"Expression", "refused"}
 
 
+def test_a_damaged_formula_gives_a_cube_or_a_refusal():
+    rng = np.random.default_rng(3)
+    leaves = dict.fromkeys(["a", "a[1]", "a[600:610nm]", "sum(a)", "mean(a[610:630nm])", "nan", "2"], np.ones(1, "f4"))
+    pieces = [*"a019.e()[]-/:=,'#_ ²٣ａ\0", "", "", "nm", "nan", "inf", "1e999", "9" * 500, "**9**9", "sum(", "x="]
+    outcomes = set()
+    for _ in range(600):
+        text, _, _ = random_formula(rng, leaves, rng.integers(3))
+        for place in rng.integers(len(text) + 1, size=rng.integers(3)):
+            text = text[:place] + pieces[rng.integers(len(pieces))] + text[place + rng.integers(2) :]
+        try:
+            assert not np.isinf(calc(glow(), expression=text)).any(), text
+            outcomes.add("computed")
+        except (UsageError, DataError):
+            outcomes.add("refused")
+    assert outcomes == {"computed", "refused"}
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        *("__import__('os').mkdir('made')", "a[0]['] + open('made', 'w') + a[']", "a.__class__", "a[a[0]]"),
         *("open('made', 'w')", "a.T", "(lambda: a)()", "[a for a in a]", "a if a else a", "f'{a}'", "(c := a)"),
         *("a^2", "a % 2", "1 < a < 2", "a # / 2", "max(a)", "log(a)", "abs(x=a)", "abs(*a)", "a + True", "a[0][0]"),
         *("", "2", "c", "abs", "a * 1e99", "a * 1" + "0" * 400, "-" * 1500 + "a", "(" * 900 + "a" + ")" * 900),
