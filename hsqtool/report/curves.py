@@ -1,5 +1,6 @@
 """Figures of point spectra: spectra, kinetics and optical properties."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ from hsqtool.report.style import (
     grid,
     legend,
     name_ticks,
+    note_not_drawn,
     palette,
     scale_y,
     styled,
@@ -45,6 +47,8 @@ from hsqtool.report.uncertainty import band_names, uncertainty_bands
 PROPERTY = re.compile(r"mu(a|sp)(\d?)_per_mm")
 _PROPERTY_TITLES = {"a": "absorption", "sp": "reduced scattering"}
 _PROPERTY_AXES = {"a": "µa (1/mm)", "sp": "µs' (1/mm)"}
+_NO_VALUE = "no valid value"
+_Lines = dict[str, dict[str, list[int]]]  # the numbers of the rows in each line, by its panels' title and its name
 # Of named values. The labels of a row, and the error bar of a value, each take up to 1 kB.
 _MOST_ROWS = 200_000
 _MOST_VALUES = 500_000
@@ -178,9 +182,10 @@ def _describe_property(panel: Axes, name: str, curves: Sequence[Curve]) -> None:
     panel.xaxis.set_tick_params(labelbottom=True)
 
 
-def _mark_empty(panel: Axes) -> None:
-    panel.text(0.5, 0.5, "no valid value", transform=panel.transAxes, ha="center", color="0.45")
+def _mark_empty(panel: Axes, text: str = _NO_VALUE) -> None:
+    panel.text(0.5, 0.5, text, transform=panel.transAxes, ha="center", va="center", color="0.45")
     panel.set_yticks([])
+    panel.spines["left"].set_visible(False)
 
 
 def _bands_and_bars(cube: Cube) -> tuple[dict[str, Values], dict[str, Values]]:
@@ -212,6 +217,7 @@ def kinetics_figure(cube: Cube, look: Look) -> Figure:
     bands, bars = _bands_and_bars(cube)
     lines, colours = _lines_of_kinetics(row_labels(cube, against), against)
     check_count(len(bands) * sum(map(len, lines.values())), MAX_LINES, "lines")
+    lines, bands = _without_empty(lines, bands, cube.name)
     is_split = any(lines)
     figure, panels = grid(
         len(lines) * len(bands),
@@ -227,7 +233,7 @@ def kinetics_figure(cube: Cube, look: Look) -> Figure:
             for name, numbers in own_lines.items():
                 _draw_course(panel, x, values, bars.get(band), numbers, color=colours[name], label=name)
             if all(np.isnan(values[numbers]).all() for numbers in own_lines.values()):
-                _mark_empty(panel)
+                _mark_empty(panel, "no clear baseline\nto divide by" if is_relative else _NO_VALUE)
             elif is_relative:
                 panel.axhline(1, color="0.75", lw=0.8, zorder=0)
             heading = f"{band} {UNCERTAINTY_CAPTION}" if band in bars else band
@@ -239,8 +245,8 @@ def kinetics_figure(cube: Cube, look: Look) -> Figure:
     return figure
 
 
-def _lines_of_kinetics(rows: Sequence[Labels], against: str) -> tuple[dict[str, dict[str, list[int]]], dict[str, str]]:
-    """Return the numbers of the rows in each line, by the title of its panels and then its name; and its colour."""
+def _lines_of_kinetics(rows: Sequence[Labels], against: str) -> tuple[_Lines, dict[str, str]]:
+    """Return the lines, and the colour of each name."""
     keys = distinct(rows, [against])
     panel_keys = [key for key in keys if key == "excitation_nm"]
     if not panel_keys and len(keys) > 1:  # the light may go by its name
@@ -249,10 +255,21 @@ def _lines_of_kinetics(rows: Sequence[Labels], against: str) -> tuple[dict[str, 
     places, titles = legend_entries(rows, panel_keys)
     names, colours = legend_entries(rows, [key for key in keys if key not in panel_keys])
     rank = {name: place for place, name in enumerate(colours)}
-    lines: dict[str, dict[str, list[int]]] = {title: {} for title in titles}
+    lines: _Lines = {title: {} for title in titles}
     for number in sorted(range(len(rows)), key=lambda number: rank[names[number]]):
         lines[places[number]].setdefault(names[number], []).append(number)
     return lines, colours
+
+
+def _without_empty(lines: _Lines, bands: dict[str, Values], name: str) -> tuple[_Lines, dict[str, Values]]:
+    """Leave out the rows and the columns of panels that would have nothing in them."""
+    is_valid = ~np.isnan(list(bands.values()))
+    if not is_valid.any():
+        raise DataError(f"{name}: has no valid value to draw")
+    kept_lines = {title: own for title, own in lines.items() if any(is_valid[:, rows].any() for rows in own.values())}
+    kept_bands = dict(itertools.compress(bands.items(), is_valid.any(1)))
+    note_not_drawn([*(title for title in lines if title not in kept_lines), *sorted(bands.keys() - kept_bands.keys())])
+    return kept_lines, kept_bands
 
 
 def _draw_course(

@@ -132,6 +132,15 @@ def test_kinetics_by_excitation_and_separation(plot):
     assert line.get_label() == "separation 1 mm" and line.get_ydata().tolist() == [2, 8102, 16202]
 
 
+def test_kinetics_leave_out_empty_rows_and_columns(plot):
+    excitation, time = (a.ravel() for a in np.meshgrid([365, 385, 405.0], [0, 10.0], indexing="ij"))
+    values = np.repeat([[1, np.nan, 1], [np.nan] * 3, [1, np.nan, np.nan]], 2, 0)[:, None] ** (1 + time[:, None, None])
+    save("k.csv", values, band_name=["skin", "none", "gel"], row_label={"excitation_nm": excitation, "time_min": time})
+    panels = plot("k.csv").axes
+    assert [panel.get_title() for panel in panels] == ["skin", "gel", "", ""]
+    assert panels[2].get_ylabel() == "excitation 405 nm" and "no clear baseline\nto divide by" in words(panels[3])
+
+
 def test_optical_properties(plot):
     values = np.array([np.nan, 2, np.nan, 1.5, np.nan, 2.5])[:, None, None] * np.ones(10)
     names = [name + end for end in ("", "_low", "_high") for name in ("mua1_per_mm", "musp1_per_mm")]
