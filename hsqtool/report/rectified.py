@@ -18,9 +18,13 @@ from hsqtool.numerics.arrays import Flags, Reals
 from hsqtool.numerics.shapes import Patch
 from hsqtool.numerics.tiles import SignedTiles, Tiling, unbiased_total
 from hsqtool.report.gathering import Pieces
+from hsqtool.report.summaries import count_flags, with_flags
 
 _PIXELS_AT_ONCE = 1 << 18
 _MOST_EXCESS = 5.0  # times one pixel's noise, for each pixel; rectified noise gives 0.4. A convention
+_MOST_UNKNOWN_SHARE = 0.05  # of a sum; the accuracy that totals are held to
+_UNMIXING = ("unmix-nmf", "unmix-mcr")
+_AVERAGING_OPTIONS = {"smooth_px", "smooth_mm"}
 
 
 @dataclass(frozen=True)
@@ -76,17 +80,41 @@ class Excess:
                 yield pixels, rows // self.tiling.height * self.noise.shape[1] + columns // self.tiling.width, values
 
 
-def excess_of(cube: Cube, texts: Sequence[str], *, threads: int | None) -> Excess | None:
+@dataclass(frozen=True)
+class UnknownExcess:
+    """Stands for the `Excess` of a map that has lost its tiles. Only its zeros can still show where noise matters."""
+
+    name: str
+    keeps_its_zeros: bool
+
+    def sums(self, patch: Patch, bands: range, pieces: Pieces, used: Flags) -> Reals:
+        """Return the plain sums that cannot be far off, and NaN for the others and for all standard errors.
+
+        Noise that was cut off at zero leaves as many pixels above zero as at it. Those are the faintest, so their share
+        of the sum is at most their share of the pixels above zero.
+        """
+        sums, zeros = np.zeros((2, len(bands)))
+        for piece, own in with_flags(pieces, used):
+            sums += piece.sum(1, np.float64, where=own)
+            zeros += count_flags(own & (piece == 0))
+        others = count_flags(used) - zeros
+        is_known = (others == 0) | ((zeros <= _MOST_UNKNOWN_SHARE * others) & self.keeps_its_zeros)
+        if not is_known.all():
+            note(
+                f"{self.name}: is not a whole result of unmixing, so sum and mean are NaN where they may be mostly"
+                " noise that was kept from going negative; crop, bin and register before unmixing, and choose bands"
+                " with roi's --band"
+            )
+        return np.array([np.where(is_known, sums, np.nan), np.full(len(bands), np.nan)])
+
+
+def excess_of(cube: Cube, texts: Sequence[str], *, threads: int | None) -> Excess | UnknownExcess | None:
     """Return the excess of the bands that `texts` choose, or of all, if this is an abundance map. This reads it."""
-    if not _holds_abundances(cube) or cube.shape[1] == 1:
+    if not holds_abundances(cube) or cube.shape[1] == 1:
         return None
     tiles = SignedTiles.among(cube.meta.extra)
     if tiles is None or tiles.tile_totals.shape != (*tiles.tiling.grid(*cube.shape[:2]), cube.shape[2]):
-        note(
-            f"{cube.name}: is not a whole result of unmixing, so its sums and means include noise that was kept from"
-            " going negative; crop, bin and register before unmixing, and choose bands and scale after roi"
-        )
-        return None
+        return UnknownExcess(cube.name, _keeps_its_zeros(cube))
     note("in abundance maps, sum and mean leave out the noise that was kept from going negative; median and sd do not")
     sums, zeros, counts = _tallies(cube, tiles.tiling, threads)
     bands = [band_numbers(cube, text)[0] for text in texts] or list(range(cube.shape[2]))
@@ -104,10 +132,22 @@ def excess_of(cube: Cube, texts: Sequence[str], *, threads: int | None) -> Exces
     return Excess(tiles.tiling, per_zero[..., bands], per_pixel[..., bands], *errors)
 
 
-def _holds_abundances(cube: Cube) -> bool:
+def holds_abundances(cube: Cube) -> bool:
     """Tell whether a cube is a result of unmixing, or what ``calc`` has made of one."""
-    was_unmixed = any(step.get("command") in ("unmix-nmf", "unmix-mcr") for step in cube.meta.history)
+    was_unmixed = any(step.get("command") in _UNMIXING for step in cube.meta.history)
     return cube.meta.quantity == "abundance" or (cube.meta.quantity == "calculated" and was_unmixed)
+
+
+def _keeps_its_zeros(cube: Cube) -> bool:
+    """Tell whether a map's history shows that no step has averaged its pixels since it was unmixed."""
+    for step in reversed(cube.meta.history):
+        if step.get("command") in _UNMIXING:
+            return True
+        options = step["options"] if isinstance(step.get("options"), dict) else {}
+        is_shrunk = options.get("bin", 1) != 1 or options.get("downsample", 1) != 1
+        if is_shrunk or step.get("command") == "register" or options.keys() & _AVERAGING_OPTIONS:
+            return False
+    return False
 
 
 def _tallies(cube: Cube, tiling: Tiling, threads: int | None) -> Reals:

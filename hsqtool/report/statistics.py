@@ -17,7 +17,7 @@ from hsqtool.cube.scale import check_same_scale
 from hsqtool.cube.series import Member
 from hsqtool.numerics.arrays import Flags
 from hsqtool.report.gathering import Gathered, Pieces, RegionBatch, Store, batches_of
-from hsqtool.report.rectified import Excess
+from hsqtool.report.rectified import Excess, UnknownExcess
 from hsqtool.report.regions import Regions, check_pixel_count
 from hsqtool.report.rows import AXES, CompactRows, Row, check_row_count, labels_of, may_be_zero, uncertainty_column
 from hsqtool.report.summaries import STATISTICS, count_flags, keep_valid, summarise, summarise_pieces, with_flags
@@ -69,7 +69,7 @@ def measure_rows(
     *,
     bands: Sequence[int | str] | None = None,
     mask_of: Callable[[Member], Flags | None] = lambda member: None,
-    excess_of: Callable[[Member], Excess | None] = lambda member: None,
+    excess_of: Callable[[Member], Excess | UnknownExcess | None] = lambda member: None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> CompactRows:
@@ -172,7 +172,7 @@ class _Series:
         spans: Sequence[range],
         is_fixed: Sequence[bool],
         regions: Sequence[Regions],
-        excess: Sequence[Excess | None],
+        excess: Sequence[Excess | UnknownExcess | None],
     ) -> None:
         self._regions = regions
         self._names = list(regions[0])

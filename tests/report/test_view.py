@@ -201,7 +201,7 @@ def test_a_rows_mask_is_left_out_of_the_values_and_the_scale(max_mb, step):
     (scan,) = scans_in(hsqtool.view(hsqtool.read_series("mice.csv"), max_mb=max_mb).html)
     values, _ = unpacked(scan["image"])
     np.testing.assert_array_equal(values, np.where(data == 2, 2, -np.inf)[::step, ::step])
-    assert (scan["bands"][0]["limits"], scan["bands"][0]["mean"]) == ([0, 2], pytest.approx(2))
+    assert scan["bands"][0]["limits"] == [0, 2]
 
 
 def test_a_scale_can_span_all_of_single_precision():

@@ -17,6 +17,7 @@ from hsqtool.cube.meta import SETTINGS, Step
 from hsqtool.cube.scale import SignalScale
 from hsqtool.cube.series import Member
 from hsqtool.report.labels import band_title, pretty_units
+from hsqtool.report.rectified import holds_abundances
 from hsqtool.report.uncertainty import band_names, uncertainty_bands
 
 
@@ -36,10 +37,16 @@ def described(member: Member, cube: Cube) -> dict[str, Any]:
         "pixelSizeMm": finite_or_none(meta.pixel_size_mm or math.nan),
         "quantity": meta.quantity or "value",
         "scale": repr((scale.stated(), sorted(scale.divided_by))),  # equal where values can be compared
-        "isSpectral": cube.shape[2] > 1 and (meta.band_name is None or meta.wavelength_nm is not None),
+        "isSpectral": _is_spectral(cube),
         "rowLabels": [[key, [_as_text(cell) for cell in cells.tolist()]] for key, cells in meta.row_label.items()],
         "bands": _bands(cube),
     }
+
+
+def _is_spectral(cube: Cube) -> bool:
+    """Tell whether the page charts the bands, with their means. Those of abundances would differ from ``roi``'s."""
+    is_named = cube.meta.band_name is not None and cube.meta.wavelength_nm is None
+    return cube.shape[2] > 1 and not is_named and not holds_abundances(cube)
 
 
 def _bands(cube: Cube) -> list[dict[str, Any]]:

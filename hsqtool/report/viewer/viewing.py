@@ -166,6 +166,8 @@ def _filled(scan: _Scan, most_values: int, threads: int | None, progress: Progre
             " 'hsqtool convert --rows'"
         )
     bands = [stated | _measured(pixels.band(band)) for band, stated in enumerate(scan.description["bands"])]
+    if scan.description["isSpectral"]:
+        bands = [band | {"mean": finite_or_none(mean)} for band, mean in zip(bands, pixels.spectrum, strict=True)]
     if inside is not None:
         pixels = with_mask_marked(pixels, inside)
     return scan.description | {
@@ -176,10 +178,9 @@ def _filled(scan: _Scan, most_values: int, threads: int | None, progress: Progre
 
 
 def _measured(band: Thumbnail) -> dict[str, Any]:
-    """Return one band's colour scale, as `plot` would choose it, and its mean and invalid share over all pixels."""
+    """Return one band's colour scale, as `plot` would choose it, and the share of its pixels that are invalid."""
     return {
         "limits": colour_limits([band.values[..., 0]], Look()),
-        "mean": finite_or_none(band.spectrum[0]),
         "invalidShare": float(band.invalid_share[0]),
     }
 
