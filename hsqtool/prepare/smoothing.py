@@ -1,9 +1,11 @@
 """Gaussian smoothing of images and of spectra. As in binning, NaN spoils every value that it would contribute to."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hsqtool.cube.bands import uneven_setting
 from hsqtool.cube.core import Block, Cube
@@ -19,6 +21,7 @@ MOST_SIGMA_PX = 50.0
 _MOST_VALUES_HELD = 24 << 20
 _MOST_WEIGHTS = 4 << 20
 _ROWS_PER_ROW_COST = 2  # neighbouring rows of a block share what they draw on
+_BANDS_AT_ONCE = 32  # enough for a quick matrix product, of which few weights are zero
 _FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 
@@ -80,41 +83,60 @@ def smoothed_spectra(cube: Cube, sigma_nm: float) -> Cube:
     count = len(wavelengths_of(cube, "--smooth-nm"))
     excitation_nm = np.zeros(count) if cube.meta.excitation_nm is None else cube.meta.excitation_nm
     sections = [np.flatnonzero(excitation_nm == value) for value in np.unique(excitation_nm)]
-    taps = [_spectral_taps(cube, bands, sigma_nm) for bands in sections]
+    parts = [part for bands in sections for part in _spectral_parts(cube, bands, sigma_nm)]
     meta = cube.meta.with_new_values()
     if meta.fwhm_nm is not None:
         meta = meta.replace(fwhm_nm=np.hypot(meta.fwhm_nm, _FWHM_PER_SIGMA * sigma_nm))
 
     def smooth(block: Block) -> Block:
-        result = np.empty(block.shape, np.float32)
-        for bands, own in zip(sections, taps, strict=True):
-            result[..., bands] = own.apply(block, 2)
-        return result
+        spectra = np.ascontiguousarray(block.reshape(-1, count).T)
+        result = np.empty_like(spectra)
+        for part in parts:
+            result[part.made] = part.apply(spectra)
+        return result.T.reshape(block.shape)
 
     return cube.derive(smooth, meta=meta)
 
 
-def _spectral_taps(cube: Cube, bands: np.ndarray, sigma_nm: float) -> Taps:
-    """Return the taps that smooth some bands among themselves."""
+class _Part(NamedTuple):
+    """The `weights`, shape (made, used), by which some neighbouring bands are made from those within their reach."""
+
+    made: NDArray[np.intp]
+    used: NDArray[np.intp]
+    weights: Block
+
+    def apply(self, spectra: Block) -> Block:
+        """Return the made bands from all those of ``(band, pixel)`` values."""
+        values = spectra[self.used]
+        is_invalid = np.isnan(values)
+        if not is_invalid.any():
+            return self.weights @ values
+        is_spoilt = (self.weights > 0).astype(np.float32) @ is_invalid > 0
+        return np.where(is_spoilt, np.nan, self.weights @ np.where(is_invalid, 0, values))
+
+
+def _spectral_parts(cube: Cube, bands: NDArray[np.intp], sigma_nm: float) -> Iterator[_Part]:
+    """Yield the parts that smooth some bands among themselves."""
     if setting := uneven_setting(cube, bands.tolist()):
         raise DataError(f"{cube.name}: its bands differ in {setting}; calibrate it before --smooth-nm")
     own_nm = wavelengths_of(cube, "--smooth-nm")[bands]
-    order = np.argsort(own_nm)
-    ascending = own_nm[order]
+    bands = bands[np.argsort(own_nm)]
+    ascending = np.sort(own_nm)
     if len(bands) < 2 or np.any(np.diff(ascending) == 0):
         raise DataError(f"{cube.name}: --smooth-nm needs several bands for each excitation, at different wavelengths")
-    first = np.searchsorted(ascending, own_nm - REACH * sigma_nm, "left")
-    stop = np.searchsorted(ascending, own_nm + REACH * sigma_nm, "right")
+    first = np.searchsorted(ascending, ascending - REACH * sigma_nm, "left")
+    stop = np.searchsorted(ascending, ascending + REACH * sigma_nm, "right")
     if (stop - first).max() * cube.shape[2] > _MOST_WEIGHTS:
         raise DataError(f"{cube.name}: --smooth-nm spans too many bands; use 'hsqtool convert --resample-nm'")
-    index = first[:, None] + np.arange((stop - first).max())
-    is_used = index < stop[:, None]
-    index = np.where(is_used, index, first[:, None])  # unused taps repeat a used one, so as not to reach a NaN
     # A band beside a gap stands only for as much of the spectrum as its nearer neighbour leaves it.
     gaps = np.diff(ascending)
     spacing = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
-    weights = _gaussian(ascending[index] - own_nm[:, None], sigma_nm) * spacing[index] * is_used
-    return Taps(bands[order][index], (weights / weights.sum(1, keepdims=True)).astype(np.float32))
+    for start in range(0, len(bands), _BANDS_AT_ONCE):
+        made = slice(start, start + _BANDS_AT_ONCE)
+        used = np.arange(first[made][0], stop[made][-1])
+        weights = _gaussian(ascending[used] - ascending[made, None], sigma_nm) * spacing[used]
+        weights *= (first[made, None] <= used) & (used < stop[made, None])
+        yield _Part(bands[made], bands[used], (weights / weights.sum(1, keepdims=True)).astype(np.float32))
 
 
 def _gaussian(distance: Floats, sigma: float) -> Floats:

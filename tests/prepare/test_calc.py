@@ -217,6 +217,14 @@ def test_a_smoothed_peak_widens_as_gaussians_do_for_each_excitation():
     np.testing.assert_allclose(found, np.r_[0.8 * np.exp(-0.5 * ((nm - 650) / 5) ** 2), 0 * nm], atol=0.008)
 
 
+def test_smoothing_a_spectrum_spreads_nan_as_far_as_it_reaches():
+    values = np.ones((2, 100))
+    values[1, 33] = np.nan
+    found = np.asarray(calc(Cube.from_array(values, Meta(wavelength_nm=np.arange(600, 500, -1))), smooth_nm=2))[:, 0]
+    values[1, 27:40] = np.nan
+    np.testing.assert_allclose(found, values, 1e-6)
+
+
 def test_a_profile_is_scipys_interpolation(small_blocks):
     result = calc(glow(pixel_size_mm=0.5), profile=(7.5, 10.5, 1.5, 2.5), profile_width=3).cube
     along, across = np.arange(11)[:, None], np.arange(-1, 2)
