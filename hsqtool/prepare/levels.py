@@ -21,7 +21,7 @@ class Levels:
     Attributes
     ----------
     total, gaps
-        The sum of the chosen bands' valid values, and how many are invalid.
+        The sum of the chosen bands' valid values times their `_weight`, and how many are invalid.
     dead_bands, live_bands
         How many of those bands are invalid everywhere, and how many are not.
     darkest, novelty
@@ -38,7 +38,7 @@ class Levels:
     def mean(self, rows: slice) -> Plane:
         """Return some rows of the mean of the live bands; NaN where one of them is invalid."""
         level = self.total[rows]
-        level /= self.live_bands
+        level /= self.live_bands * _weight(self.live_bands + self.dead_bands)
         level[self.gaps[rows] > self.dead_bands] = np.nan
         return level
 
@@ -83,15 +83,21 @@ def read_levels(
     return Levels(total, gaps, len(bands) - live_bands, live_bands, darkest_plane, novelty_plane)
 
 
+def _weight(bands: int) -> float:
+    """Return the power of two that keeps a sum of so many values from overflowing. It changes none of their digits."""
+    return 0.5 ** (bands - 1).bit_length()
+
+
 def _sums(block: Block) -> _Sums:
     ones = np.ones(block.shape[2], np.float32)
-    total = block @ ones if len(ones) > 1 else block[..., 0].copy()  # NumPy is slow at a product of one term
+    weights = ones * _weight(len(ones))
+    total = block @ weights if len(ones) > 1 else block[..., 0].copy()  # NumPy is slow at a product of one term
     gaps = np.zeros(total.shape, np.min_scalar_type(len(ones)))
     has_gap = np.isnan(total)
     if not has_gap.any():
         return _Sums(total, gaps, np.ones(len(ones), bool))
     pixels = block[has_gap]
     invalid = np.isnan(pixels)
-    total[has_gap] = np.where(invalid, 0, pixels) @ ones
+    total[has_gap] = np.where(invalid, 0, pixels) @ weights
     gaps[has_gap] = invalid @ ones
     return _Sums(total, gaps, ~np.logical_and(invalid.all(0), has_gap.all()))

@@ -28,6 +28,7 @@ SMALLEST = 16
 _MOST_PIXELS = 1 << 20  # of an image as it is compared, and
 _MOST_VALUES = 16 << 20  # of all its bands, and
 _PIXELS_IN_FLIGHT = 2 << 20  # of those that threads work on at once: these bound the memory
+_LARGEST_VALUE = 1e20  # images are scaled down from beyond this, before sums of them can overflow
 _PARTNERS = (1, 2, 4, 8, 16)  # each band is matched with those so far on
 
 # These are in pixels as they are compared, and are tuned on the simulated images of benchmarks/registration.py.
@@ -161,6 +162,9 @@ def _as_compared(cube: Cube, factor: int, inside: Flags | None, threads: int) ->
         lambda span, block: np.copyto(images[:, span], np.moveaxis(block, 2, 0)), threads=threads
     ):
         pass
+    largest = max(np.fmax.reduce(images, axis=None), -np.fmin.reduce(images, axis=None))
+    if largest > _LARGEST_VALUE:
+        images /= largest
     if inside is None:
         return images, TileGrid.over(np.ones(small.shape[:2], bool))
     centres = inside[rows, columns][factor // 2 :: factor, factor // 2 :: factor]

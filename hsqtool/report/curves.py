@@ -1,6 +1,5 @@
 """Figures of point spectra: spectra, kinetics and optical properties."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -267,7 +266,7 @@ def _without_empty(lines: _Lines, bands: dict[str, Values], name: str) -> tuple[
     if not is_valid.any():
         raise DataError(f"{name}: has no valid value to draw")
     kept_lines = {title: own for title, own in lines.items() if any(is_valid[:, rows].any() for rows in own.values())}
-    kept_bands = dict(itertools.compress(bands.items(), is_valid.any(1)))
+    kept_bands = {band: values for band, values in bands.items() if not np.isnan(values).all()}
     note_not_drawn([*(title for title in lines if title not in kept_lines), *sorted(bands.keys() - kept_bands.keys())])
     return kept_lines, kept_bands
 

@@ -230,7 +230,7 @@ def overview_figure(view: View, look: Look) -> Figure:
     panel.set_title(f"mean of {np.count_nonzero(view.pixels.invalid_share < 1)} bands")
     spectra = {"whole image": view.pixels.spectrum}
     if (valid := np.isfinite(image)).any():
-        spectra["brightest 1%"] = view.pixels.values[image >= np.quantile(image[valid], 0.99)].mean(0)
+        spectra["brightest 1%"] = view.pixels.values[image >= np.quantile(image[valid], 0.99)].mean(0, float)
     for (name, values), colour in zip(spectra.items(), palette(len(spectra)), strict=True):
         draw_curve(chart, Curve({}, values), meta.wavelength_nm, meta.excitation_nm, color=colour, label=name)
     chart.set(ylabel=two_lines(text), title="mean spectra")

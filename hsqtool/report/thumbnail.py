@@ -49,7 +49,7 @@ class Thumbnail:
     def mean(self) -> "Thumbnail":
         """Return the mean of the bands that have a valid value. A pixel is invalid where any of them is."""
         live = self.invalid_share < 1 if (self.invalid_share < 1).any() else slice(None)
-        values = self.values[..., live].mean(2, keepdims=True)
+        values = self.values[..., live].mean(2, np.float64, keepdims=True).astype(np.float32)
         invalid = self.invalid[..., live].max(2, keepdims=True)
         share = np.array([max(self.invalid_share[live].max(), invalid.mean(dtype=np.float64))])
         return Thumbnail(values, invalid, self.factor, self.size, share, self.spectrum[live].mean(keepdims=True))
@@ -85,6 +85,8 @@ def thumbnail(
     area = np.outer(bin_heights, bin_widths)[..., None].astype(np.float32)
     totals, gaps = np.zeros((2, bands, *area.shape[:2]), np.float32).transpose(0, 2, 3, 1)  # drawn a band at a time
 
+    weight = 0.25 ** factor.bit_length()  # a power of two changes no digit, and keeps sums from overflowing
+
     def reduce(rows: slice, block: Block) -> tuple[int, Any, Any]:
         """Return the first row of bins that a block touches, and its sums of values and of invalid pixels."""
 
@@ -94,6 +96,7 @@ def thumbnail(
             down = _sums_of_runs(values, factor, rows.start % factor)
             return _sums_of_runs(down.swapaxes(0, 1), factor).swapaxes(0, 1)
 
+        block = block * weight
         if not np.isnan(total := sums(block)).any():
             return rows.start // factor, total, 0
         absent = np.isnan(block)
@@ -106,8 +109,8 @@ def thumbnail(
     if (share == 1).all():
         raise DataError(f"{cube.name}: has no valid value to draw")
     with np.errstate(invalid="ignore"):
-        spectrum = totals.sum((0, 1), np.float64) / (height * width * (1 - share))
-        totals /= area - gaps
+        spectrum = totals.sum((0, 1), np.float64) / (height * width * (1 - share) * weight)
+        totals /= (area - gaps) * weight
     gaps /= area
     return Thumbnail(totals, gaps, factor, (height, width), share, spectrum)
 

@@ -126,3 +126,9 @@ def test_a_share_of_the_maximum_goes_by_the_pixels_that_are_allowed(caplog):
     assert hsqtool.mask(image, share_of_max=0.5).figures["kept"] == 1 and "saturated" in caplog.text
     with pytest.raises(hsqtool.DataError, match="no level above zero"):
         hsqtool.mask(-image, share_of_max=0.5)
+
+
+def test_a_mean_near_the_largest_float_does_not_overflow():
+    values = np.repeat(np.array([[[2e38], [3e38]]], "f4"), 5, axis=2)
+    for options in ({"above": 2.5e38}, {"otsu": True}):
+        assert hsqtool.mask(values, **options).cube.read().ravel().tolist() == [0, 1]
