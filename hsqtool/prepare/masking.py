@@ -215,7 +215,7 @@ def _threshold(levels: Levels, judged: Flags) -> float:
 
 
 def _highest(levels: Levels, judged: Flags, name: str) -> float:
-    """Return the highest level of some pixels, with a note if it borders on one that may have been higher."""
+    """Return the highest level of some pixels. It is refused if it borders on one that may have been higher."""
     peaks = []
     for rows in strips(judged.shape):
         candidates = np.where(judged[rows], levels.mean(rows), -np.inf)
@@ -226,7 +226,10 @@ def _highest(levels: Levels, judged: Flags, name: str) -> float:
         raise DataError(f"{name}: has no level above zero there, so --share-of-max has no maximum to go by")
     around = levels.mean(slice(max(row - 1, 0), min(row + 2, len(judged))))[:, max(column - 1, 0) : column + 2]
     if np.isnan(around).any():
-        note(f"{name}: its maximum is next to an invalid pixel; if that is saturated, the threshold is too low")
+        raise DataError(
+            f"{name}: its highest valid level, {highest:.4g}, is next to an invalid or saturated pixel, so the maximum"
+            " is unknown; give the threshold with --above"
+        )
     return highest
 
 

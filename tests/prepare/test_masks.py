@@ -118,12 +118,12 @@ def test_every_option_together_holds_few_bytes_a_pixel(rng, monkeypatch):
     np.testing.assert_array_equal(in_strips, in_one_block)
 
 
-def test_a_share_of_the_maximum_goes_by_the_pixels_that_are_allowed(caplog):
+def test_a_share_of_the_maximum_goes_by_the_pixels_that_are_allowed():
     image = np.array([[1, 4, 8, 3.9, 0, 100, np.nan]])[..., None]
     result = hsqtool.mask(image, share_of_max=0.5, inside="rect:0,0,5,1")
     assert (result.cube.read().ravel().tolist(), result.figures["threshold"]) == ([0, 1, 1, 0, 0, 0, 0], 4)
-    assert "saturated" not in caplog.text
-    assert hsqtool.mask(image, share_of_max=0.5).figures["kept"] == 1 and "saturated" in caplog.text
+    with pytest.raises(hsqtool.DataError, match="maximum is unknown"):
+        hsqtool.mask(image, share_of_max=0.5)
     with pytest.raises(hsqtool.DataError, match="no level above zero"):
         hsqtool.mask(-image, share_of_max=0.5)
 
