@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.tables.dialect import column_key
-from hsqtool.report.cohorts import GROUP, Animals, Cohort, describe, label_called
+from hsqtool.report.cohorts import GROUP, Animals, Cohort, check_same_units, describe, label_called
 from hsqtool.report.labels import label, pretty_units, tag
 from hsqtool.report.legends import count_values, grouped
 from hsqtool.report.look import Look
@@ -50,6 +50,7 @@ def cohort_figure(rows: Sequence[Row], look: Look) -> Figure:
     cohort = Cohort.of(rows, group=look.group, animal=look.animal, against=look.against)
     results = [key for key in (*RESULTS, uncertainty_column(rows[0])) if isinstance(rows[0].get(key), float)]
     column = label_called(look.column or "mean", results, "--column")
+    check_same_units(rows, column)
     means = []
     for sample in cohort.samples(rows):
         animals = cohort.animals(sample, column)

@@ -100,8 +100,6 @@ class Cohort:
             note(f"animals that differ in {', '.join(pooled)} are pooled; --group {groups} would keep them apart")
 
     def _check(self, sample: Sequence[Row]) -> None:
-        if len(units := {str(row.get("units")) for row in sample}) > 1:
-            raise DataError(f"the animals of one group are in different units: {', '.join(sorted(units))}")
         for axis in AXES:
             places = [row[axis] for row in sample if math.isfinite(row.get(axis, math.nan))]
             if places and max(places) - min(places) > WAVELENGTH_TOLERANCE_NM:
@@ -182,6 +180,15 @@ def _kinds(rows: Sequence[Row], keys: Sequence[str]) -> int:
     return len({tuple(str(row.get(key)) for key in keys) for row in rows})
 
 
+def check_same_units(rows: Sequence[Row], column: str = "mean") -> None:
+    """Refuse to compare a column's values if the rows of a band are in different units, or at different settings."""
+    units_of_band: dict[str, str] = {}
+    for row in () if column in _ON_ANY_SCALE else rows:
+        units = str(row.get("units"))
+        if units != (first := units_of_band.setdefault(row["band"], units)):
+            raise DataError(f"band {row['band']} is in '{first}' and in '{units}'; calibrate the scans alike")
+
+
 def has_groups(rows: Sequence[Row]) -> bool:
     """Tell whether a table is plainly of a cohort: it has the label ``group``, and some group has several animals."""
     try:
@@ -228,10 +235,14 @@ def summary_rows(rows: Sequence[Row], cohort: Cohort, *, scale_conflict: str = "
             raise DataError(f"{scale_conflict}, or give --background to summarise ratios")
         note("the scans are not on one scale, so the summary has only ratios and areas")
         columns = list(_ON_ANY_SCALE)
+    else:
+        check_same_units(rows)
     summary: list[Row] = []
     for sample in cohort.samples(rows):
         first = sample[0]
         place = {key: first.get(key, "") for key in (*cohort.keys(), *BAND_COLUMNS) if key in rows[0]}
+        if scale_conflict:
+            place["units"] = ""
         for column in columns:
             if any(column in row for row in sample):
                 summary.append(place | {"column": column} | describe(cohort.animals(sample, column)))

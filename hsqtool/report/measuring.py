@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hsqtool.cube.bands import BandChoice, band_texts
+from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note, refuse_misuse
 from hsqtool.cube.inputs import PathLike
 from hsqtool.cube.layout import rewindable
@@ -200,6 +202,8 @@ def roi(
     cubes = [member.cube for group in groups for member in group]
     row_counts = [len(own) // len(group) for group, own in zip(groups, rows_by_series, strict=True) for _ in group]
     rows = with_totals(result.rows, cubes, row_counts, is_in_micromolar=calibration is not None)
+    if result.scale_conflict:
+        rows = _with_settings_in_units(rows, cubes, row_counts)
     # A script that counts columns finds all the others before the uncertainty.
     return replace(result, rows=rows.with_last(uncertainty_column(members[0].labels)))
 
@@ -237,6 +241,14 @@ def _scale_conflict(members: Sequence[Member]) -> str:
         note(f"{error} before you compare their values")
         return str(error)
     return ""
+
+
+def _with_settings_in_units(rows: CompactRows, cubes: Sequence[Cube], row_counts: Sequence[int]) -> CompactRows:
+    """Add to the units whatever exposure, gain or irradiance scales each cube, so that the table alone shows it."""
+    settings = [str(replace(SignalScale.of(cube), units=None)) for cube in cubes]
+    each_row = zip(rows.column("units"), np.repeat(np.array(settings, object), row_counts), strict=True)
+    units = [sys.intern("; ".join(filter(None, own))) for own in each_row]  # rows share their texts
+    return rows.with_columns({"units": np.array(units, object)})
 
 
 def _regions(group: Sequence[Member], shared_specs: Sequence[str]) -> list[Regions]:

@@ -13,6 +13,7 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.series import DOSE, TIME
 from hsqtool.cube.tables.manifest import Manifest, loose_key
 from hsqtool.numerics.scores import error_scores
+from hsqtool.report.cohorts import check_same_units
 from hsqtool.report.labels import label
 from hsqtool.report.legends import distinct, grouped, legend_entries
 from hsqtool.report.look import Look
@@ -154,6 +155,7 @@ def _draw_course(panel: Axes, rows: Sequence[Row], against: str, name: str, colo
 @styled
 def region_spectra_figure(rows: Sequence[Row], look: Look) -> Figure:
     """Draw each region's mean spectrum."""
+    check_same_units(rows)
     figure, (panel,) = grid(1, size=(6, 3.8))
     labels = _labels(rows, DOSE)
     axis = "wavelength_nm" if "wavelength_nm" in rows[0] else "band"

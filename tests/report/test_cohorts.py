@@ -161,6 +161,10 @@ def test_animals_at_other_exposures_have_only_their_ratios_summarised(caplog):
     assert [(row["column"], row["mean"]) for row in summary] == [("background_ratio", 3), ("background_ratio", 1)]
     with pytest.raises(DataError, match="exposure_ms is 40"):
         hsqtool.roi(members).summary()
+    measured = hsqtool.roi(members, **REGIONS)
+    assert hsqtool.plot(measured, column="background_ratio").figure.axes
+    with pytest.raises(DataError, match="exposure_ms=10' and in 'exposure_ms=40"):
+        hsqtool.plot(measured, kind="cohort")
 
 
 def test_bands_of_other_wavelengths_are_not_pooled():
