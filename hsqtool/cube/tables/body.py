@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,29 +45,20 @@ class Body:
         names = [plain_text(cell) for cell in header.cells] if header else []
         if header and len(rows) and axis_columns(names) and not is_number(rows[0].cell(axis)):
             holds_units(table, names, rows[0])  # refuses a unit that contradicts the name
-        kept = np.zeros(len(rows), bool)
-        on_axis = np.zeros(len(rows), bool)
-        lengths = np.zeros(len(rows), np.intc)
+        rows = rows[(rows.widths > axis) & ~rows.matching("#", is_comment) & ~_repeats_of(header, rows)]
         title = _with_unit(names[axis] if axis < len(names) else "")
-        for index, row in enumerate(rows):
-            lengths[index] = len(row.cells)
-            if len(row.cells) > axis and not is_comment(row) and (header is None or row.cells != header.cells):
-                kept[index] = True
-                fits = header or len(row.cells) == width or numeric_share(row) == 1
-                is_cut_short = len(row.cells) == 1 and index == len(rows) - 1
-                cell = row.cells[axis]
-                on_axis[index] = bool(fits or is_cut_short) and (is_number(cell) or without_unit(cell, title) != cell)
-        rows = rows[kept]
-        found = np.flatnonzero(on_axis[kept])
+        on_axis = rows.where(axis, lambda cell: is_number(cell) or without_unit(cell, title) != cell)
+        if header is None:
+            _drop_statements(on_axis, rows, width)
+        found = np.flatnonzero(on_axis)
         if not found.size:
             raise DataError(f"{table.name}: has a header but no rows of numbers")
         span = slice(int(found[0]), int(found[-1]) + 1)
         _refuse_damaged_ends(table, rows, span, axis, width, has_header=header is not None)
         if ends_with_total(table, names, rows[span]):
             span = slice(span.start, span.stop - 1)
-        lengths = lengths[kept][span]
-        body = cls(table, names or [""] * lengths[0], rows[span])
-        body._refuse_ragged(lengths, may_be_short=header is not None)
+        body = cls(table, names or [""] * rows.widths[span.start], rows[span])
+        body._refuse_ragged(may_be_short=header is not None)
         return body
 
     @classmethod
@@ -74,11 +66,8 @@ class Body:
         """Take the rows under a header, less comments, repeats of the header, units, a total and a footer."""
         names = [plain_text(cell) for cell in header.cells]
         rows = table.rows.below(header.line)
-        lengths = np.zeros(len(rows), np.intc)
-        for index, row in enumerate(rows):
-            if row.cells != header.cells and not (is_comment(row) and len(row.cells) < len(names)):
-                lengths[index] = len(row.cells)
-        kept = np.flatnonzero(lengths)
+        is_remark = rows.matching("#", is_comment) & (rows.widths < len(names))
+        kept = np.flatnonzero(~is_remark & ~_repeats_of(header, rows))
         while kept.size and _is_footer(rows[int(kept[-1])], len(names)):
             kept = kept[:-1]
         if DIVIDER not in names:
@@ -86,10 +75,11 @@ class Body:
         if not kept.size:
             raise DataError(f"{table.name}: has a header but no rows")
         body = cls(table, names, rows[kept])
-        body._refuse_ragged(lengths[kept], may_be_short=True)
+        body._refuse_ragged(may_be_short=True)
         return body
 
-    def _refuse_ragged(self, lengths: NDArray[np.intc], *, may_be_short: bool) -> None:
+    def _refuse_ragged(self, *, may_be_short: bool) -> None:
+        lengths = self.rows.widths
         width = len(self.names)
         check_extent(len(lengths), len(lengths) * width, self.table.name)
         if (odd := np.flatnonzero(lengths > width if may_be_short else lengths != width)).size:
@@ -117,17 +107,16 @@ class Body:
     @cached_property
     def without_numbers(self) -> dict[int, bool]:
         """The columns that hold no number, and for each whether it holds text."""
-        has_text = dict.fromkeys(range(len(self.names)), False)
-        for row in self.rows:
-            for column in list(has_text):
-                cell = row.cell(column)
-                if cell == "nan" or is_number(self._bare(column, cell)):
-                    del has_text[column]
-                elif not is_missing(cell):
-                    has_text[column] = True
-            if not has_text:
+        numeric = np.zeros(len(self.names), bool)
+        has_text = np.zeros(len(self.names), bool)
+        for _, batch in self.rows.in_batches(range(len(self.names))):
+            for column in np.flatnonzero(~numeric).tolist():
+                cells = dict.fromkeys(batch[:, column])
+                numeric[column] = any(cell == "nan" or is_number(self._bare(column, cell)) for cell in cells)
+                has_text[column] |= not all(map(is_missing, cells))
+            if numeric.all():
                 break
-        return has_text
+        return {column: bool(has_text[column]) for column in np.flatnonzero(~numeric).tolist()}
 
     def _bare(self, column: int, cell: str) -> str:
         return cell if is_number(cell) else without_unit(cell, _with_unit(self.names[column]))
@@ -146,10 +135,24 @@ class Body:
         """Return some columns as text. Equal cells share their memory."""
         texts: list[list[str]] = [[] for _ in columns]
         text_of = lru_cache(_MOST_SHARED_TEXTS)(lambda column, cell: plain_text(self._bare(column, cell)))
-        for row in self.rows if columns else ():
-            for cells, column in zip(texts, columns, strict=True):
-                cells.append(text_of(column, row.cell(column)))
+        for _, batch in self.rows.in_batches(columns) if columns else ():
+            for own, column, cells in zip(texts, columns, batch.T.tolist(), strict=True):
+                own.extend(map(text_of, repeat(column), cells))
         return texts
+
+
+def _repeats_of(header: Row | None, rows: Rows) -> NDArray[np.bool_]:
+    """Tell which rows are the header again, as in files that were joined."""
+    if header is None:
+        return np.zeros(len(rows), bool)
+    return rows.matching(header.cells[0], lambda row: row.cells == header.cells)
+
+
+def _drop_statements(on_axis: NDArray[np.bool_], rows: Rows, width: int) -> None:
+    """Unmark the rows that have a number there but are no values: those of another width that hold text."""
+    for index in np.flatnonzero(on_axis & (rows.widths != width)).tolist():
+        is_cut_short = rows.widths[index] == 1 and index == len(rows) - 1
+        on_axis[index] = is_cut_short or numeric_share(rows[index]) == 1
 
 
 def _with_unit(name: str) -> str:

@@ -21,8 +21,8 @@ MAX_LINE_CHARACTERS = 1 << 23
 """A line is split at once, and each of its cells then takes some 60 bytes."""
 _SEPARATORS = "\t;,| "
 _OWN_HEADER = re.compile(r"(wavelength_nm|band|name|row,column),")  # how the tables that hsqtool writes start
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n)|([^\r\n]+)")
-_CELLS_AT_ONCE = 500
+_LINE_END = re.compile(r"\r\n?|\n")
+_CHARACTERS_AT_ONCE = 1 << 14
 _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 4096  # of each of those lines, and of the file when telling text from binary
 _CONTROL_CHARACTER = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
@@ -68,18 +68,22 @@ def column_key(name: str) -> str:
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (found[1] or found[2] or "" for found in _LINE.finditer(text))
-
-
-def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    def cleaned(line: str) -> str:
-        if len(line) > MAX_LINE_CHARACTERS:
+    """Give each line with its end, and without the NUL and Ctrl-Z with which old programs pad text."""
+    start = 0
+    while start < len(text):
+        end = _LINE_END.search(text, start + _CHARACTERS_AT_ONCE)
+        stop = end.end() if end else len(text)
+        if stop - start > MAX_LINE_CHARACTERS + 2 * _CHARACTERS_AT_ONCE:
             raise csv.Error(f"a line is over the limit of {MAX_LINE_CHARACTERS:,} characters")
-        line = line.replace("\0", "").replace("\x1a", "")
-        return (line.replace("\t", " ").strip(" ") if separator == " " else line) + "\n"
+        yield from io.StringIO(text[start:stop].replace("\0", "").replace("\x1a", ""), newline=None)
+        start = stop
 
-    reader = csv.reader(map(cleaned, lines), delimiter=separator, skipinitialspace=True)
-    return (Row(reader.line_num, cells) for cells in reader if cells and not cells[0].startswith("```"))
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, cells) for cells in reader if cells and not cells[0].startswith("```"))
 
 
 def _separator(text: str, name: str, score: Callable[[Row], float]) -> str:
@@ -125,13 +129,35 @@ def numeric_share(row: Row) -> float:
     return sum(map(is_number, cells)) / len(cells) if len(cells) > 1 else 0.0
 
 
-def _plain_numbers(cells: list[str], mark: str) -> list[float] | None:
+def _marked_numbers(rows: Rows, columns: Sequence[int]) -> Iterator[str]:
+    """Give the numbers that have a point or a comma, leaving out most repeats."""
+    for _, batch in rows.in_batches(columns):
+        yield from (cell for cell in dict.fromkeys(batch.flat) if ("." in cell or "," in cell) and is_number(cell))
+
+
+def _sure_mark(number: str) -> str | None:
+    """Return the decimal mark that a number with a point or a comma shows; None if it can be read in two ways.
+
+    Examples
+    --------
+    >>> [_sure_mark(number) for number in ("0,125", "1.234,5", "1,234,567", "1,234")]
+    [',', ',', '.', None]
+    """
+    mark = max(".,", key=number.rfind)
+    if number.count(mark) > 1:
+        return _OTHER_MARK[mark]
+    return None if _GROUPED[mark].fullmatch(number) else mark
+
+
+def _plain_numbers(cells: list[str], mark: str) -> NDArray[np.float64] | None:
     """Convert many cells at once; None unless each is empty, or spelled as Python spells it but for the mark."""
-    joined = ";".join(cells)
-    if re.search(f"[^-+0-9eE;naN{mark}]", joined) or joined.count(";") != len(cells) - 1:
+    joined = "\0".join(cells)
+    if joined.encode().translate(None, f"\0-+0123456789eEnaN{mark}".encode()):
         return None
+    if mark == ",":
+        cells = joined.replace(",", ".").split("\0")
     try:
-        return [float(cell or "nan") for cell in joined.replace(",", ".").split(";")]
+        return np.array([cell or "nan" for cell in cells], float)
     except ValueError:
         return None
 
@@ -148,8 +174,8 @@ class Table:
     def parse(cls, text: str, name: str, *, score: Callable[[Row], float] = numeric_share) -> "Table":
         """Split text with the separator whose first rows have the highest total `score`."""
         check_is_text(text, name)
-        separator = _separator(text, name, score)
         try:
+            separator = _separator(text, name, score)
             return cls(name, Rows.of(_split(_lines(text), separator), name), separator)
         except csv.Error as error:
             raise DataError(f"{name}: is not a cube or a text table ({error})") from None
@@ -158,24 +184,18 @@ class Table:
         """Return an error about one row."""
         return DataError(f"{self.name}, line {row.line}: {problem}")
 
-    def decimal_mark(self, rows: Iterable[Row]) -> str:
+    def decimal_mark(self, rows: Rows) -> str:
         """Decide the decimal mark of some rows from the cells that can be read in only one way."""
-        doubtful: tuple[Row, str] | None = None
-        for row in rows:
-            for cell in row.cells:
-                if ("," not in cell and "." not in cell) or not is_number(cell):
-                    continue
-                mark = max(".,", key=cell.rfind)
-                if cell.count(mark) > 1:
-                    return _OTHER_MARK[mark]
-                if not _GROUPED[mark].fullmatch(cell):
-                    return mark
-                if mark == "," or self.separator == ";":
-                    doubtful = doubtful or (row, cell)
+        doubtful = ""
+        for number in _marked_numbers(rows, range(rows.widths.max(initial=0))):
+            if mark := _sure_mark(number):
+                return mark
+            if not doubtful and ("," in number or self.separator == ";"):
+                doubtful = number
         if doubtful:
             raise self.error(
-                doubtful[0],
-                f"{doubtful[1]} could be a decimal or have a thousands separator; save the numbers"
+                next(row for row in rows if doubtful in row.cells),
+                f"{doubtful} could be a decimal or have a thousands separator; save the numbers"
                 " without thousands separators, and with other than three decimals",
             )
         return "."
@@ -205,19 +225,16 @@ class Table:
         ``bare(column, cell)`` may take a unit off a cell that is not a plain number.
         """
         check_extent(len(rows), len(rows) * len(columns), self.name)
-        out = np.empty((len(rows), len(columns)))
-        mark = self.decimal_mark(rows)  # title rows say nothing about it
-        reach = max(columns, default=0) + 1
-        step = max(1, _CELLS_AT_ONCE // reach)
-        for top in range(0, len(rows), step):
-            batch = list(rows[top : top + step])
-            padded = [row.cells + [""] * (reach - len(row.cells)) for row in batch]
-            cells = [row[column] for row in padded for column in columns]
-            values = _plain_numbers(cells, mark)
+        packed = rows if isinstance(rows, Rows) else Rows.of(rows, self.name)
+        # These columns count first, since a label such as 1.2 need not be a number. Title rows say nothing.
+        mark = next(filter(None, map(_sure_mark, _marked_numbers(packed, columns))), None) or self.decimal_mark(packed)
+        out = np.empty((len(packed), len(columns)))
+        for part, cells in packed.in_batches(columns):
+            values = _plain_numbers(cells.ravel().tolist(), mark)
             if values is None:
-                places = product(batch, columns)
-                values = [self.number(row, bare(column, row.cell(column)), mark) for row, column in places]
-            out[top : top + step] = np.reshape(values, (len(batch), len(columns)))
+                places = product(packed[part], columns)
+                values = np.array([self.number(row, bare(column, row.cell(column)), mark) for row, column in places])
+            out[part] = values.reshape(cells.shape)
         return out
 
 

@@ -1,8 +1,9 @@
 """The rows of a table, packed so that millions of cells take little more memory than their text."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -13,8 +14,13 @@ from hsqtool.cube.errors import DataError
 # As float64, this many cells take 128 MB, and reading holds up to three copies.
 MAX_CELLS = 16_000_000
 MAX_ROWS = 4_000_000
-_BETWEEN_CELLS = "\0"
+_END_OF_CELL = "\0"
 _ROWS_AT_ONCE = 4096
+_CELLS_AT_ONCE = 16_384
+_MOST_REMEMBERED = 1 << 15  # answers about cells, which come again in each spectrum of a long table
+_BYTES_COMPARED = 4
+Cells = NDArray[np.object_]
+"""An array of `str`."""
 
 
 class Row(NamedTuple):
@@ -40,8 +46,10 @@ class Rows(Sequence[Row]):
 
     Attributes
     ----------
+    packed
+        Every cell, followed by a NUL.
     places
-        For each row its line number, and where it starts and stops in `packed`; shape (row, 3).
+        For each row its line number, where it starts and stops in `packed`, and its number of cells; shape (row, 4).
 
     Examples
     --------
@@ -53,19 +61,25 @@ class Rows(Sequence[Row]):
     places: NDArray[np.intc]
 
     @classmethod
-    def of(cls, rows: Iterable[Row], name: str) -> "Rows":
+    def of(cls, rows: Iterable[tuple[int, list[str]]], name: str) -> "Rows":
         """Pack rows, without the space around cells, empty cells at their ends, and empty rows."""
         packed = bytearray()
         places = array("i")
-        cells = 0
-        for row in rows:
-            if text := _BETWEEN_CELLS.join(map(str.strip, row.cells)).rstrip(_BETWEEN_CELLS):
+        total = 0
+        for line, cells in rows:
+            if text := _END_OF_CELL.join(map(str.strip, cells)).rstrip(_END_OF_CELL):
                 start = len(packed)
-                packed += text.encode()
-                places.extend((row.line, start, len(packed)))
-                cells += text.count(_BETWEEN_CELLS) + 1
-                check_extent(len(places) // 3, cells, name)
-        return cls(packed, np.frombuffer(places, np.intc).reshape(-1, 3))
+                packed += (text + _END_OF_CELL).encode()
+                width = text.count(_END_OF_CELL) + 1
+                places.fromlist([line, start, len(packed), width])
+                total += width
+                check_extent(len(places) // 4, total, name)
+        return cls(packed, np.frombuffer(places, np.intc).reshape(-1, 4))
+
+    @property
+    def widths(self) -> NDArray[np.intc]:
+        """The number of cells in each row."""
+        return self.places[:, 3]
 
     def __len__(self) -> int:
         return len(self.places)
@@ -81,8 +95,51 @@ class Rows(Sequence[Row]):
 
     def __iter__(self) -> Iterator[Row]:
         for first in range(0, len(self), _ROWS_AT_ONCE):
-            for line, start, stop in self.places[first : first + _ROWS_AT_ONCE].tolist():
-                yield Row(line, self.packed[start:stop].decode().split(_BETWEEN_CELLS))
+            for line, start, stop, _ in self.places[first : first + _ROWS_AT_ONCE].tolist():
+                yield Row(line, self.packed[start : stop - 1].decode().split(_END_OF_CELL))
+
+    def in_batches(self, columns: Sequence[int]) -> Iterator[tuple[slice, Cells]]:
+        """Give a few rows at a time: which they are, and their cells in some columns, shape (row, column).
+
+        Examples
+        --------
+        >>> rows = Rows.of([Row(1, ["a", "b"]), Row(2, ["c"])], "t.csv")
+        >>> [cells.tolist() for _, cells in rows.in_batches([1, 0])]
+        [[['b', 'a'], ['', 'c']]]
+        """
+        wanted = np.asarray(columns, np.intp)
+        step = max(1, _CELLS_AT_ONCE // max(len(wanted), int(self.widths.max(initial=1))))
+        for first in range(0, len(self), step):
+            part = slice(first, first + step)
+            widths = self.widths[part, None]
+            cells = np.array(self[part]._text().split(_END_OF_CELL), object)  # the last is empty
+            starts = np.cumsum(widths, axis=0) - widths
+            yield part, cells[np.where(wanted < widths, starts + wanted, -1)]
+
+    def _text(self) -> str:
+        """Return the packed cells, copying neighbouring rows in one piece."""
+        starts = self.places[:, 1]
+        stops = self.places[:, 2]
+        has_gap = starts[1:] != stops[:-1]
+        runs = zip(starts[np.append(True, has_gap)].tolist(), stops[np.append(has_gap, True)].tolist(), strict=True)
+        return b"".join(self.packed[start:stop] for start, stop in runs).decode()
+
+    def where(self, column: int, holds: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """Tell for each row whether something holds for its cell in a column."""
+        remembered = lru_cache(_MOST_REMEMBERED)(holds)
+        found = np.empty(len(self), bool)
+        for part, cells in self.in_batches([column]):
+            found[part] = list(map(remembered, cells.flat))
+        return found
+
+    def matching(self, start: str, holds: Callable[[Row], bool]) -> NDArray[np.bool_]:
+        """Tell for each row whether something holds that only can where the first cell has a certain `start`."""
+        packed = np.frombuffer(self.packed, np.uint8)
+        found = np.ones(len(self), bool)
+        for position, byte in enumerate(start.encode()[:_BYTES_COMPARED]):
+            found &= packed.take(self.places[:, 1] + position, mode="clip") == byte
+        found[found] = list(map(holds, self[found]))
+        return found
 
     def above(self, line: int) -> "Rows":
         """Return the rows before a line."""
