@@ -372,3 +372,40 @@ def test_a_column_of_exposures_without_a_unit_is_noted(caplog):
 )
 def test_row_numbers_and_other_axes_are_no_spectra(text):
     assert cube_of(text).read().tolist() == [[[1, 2, 3]]]
+
+
+@pytest.mark.parametrize(
+    ("above", "axis", "is_wavelength"),
+    [
+        ("", [200, 1000, 1800], False),
+        ("Wave,a\n", [600, 1200, 1800], False),
+        ("", [1.5, 2, 2.5], False),
+        ("Raman spectrum of skin\n", [400, 700, 1000], False),
+        ("", [180, 700, 1100], True),
+        ("", [900, 1300, 1700], True),
+        ("Wavelength,water Raman\n", [350, 1000, 2500], True),
+    ],
+)
+def test_numbers_that_could_be_raman_shifts_get_no_wavelengths(above, axis, is_wavelength, caplog):
+    cube = cube_of(above + lines(zip(axis, [5, 9, 7], strict=True)))
+    np.testing.assert_equal(cube.meta.wavelength_nm, axis if is_wavelength else None)
+    assert ("head it 'Wavelength (nm)'" in caplog.text) != is_wavelength
+
+
+def test_raman_shifts_along_the_top_name_the_bands():
+    meta = cube_of("name,600,1200,1800\na,5,9,7\n").meta
+    assert (meta.wavelength_nm, meta.band_name.tolist()) == (None, ["600", "1200", "1800"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("skin,500,620,480\nliver,700,810,650\n", "line 1: holds values"),
+        ("400,20,10,\n410,5,6,7\n420,8,9,3\n", "has 4 cells where the table has 3"),
+        ("wavelength,I,replicate\n400,0,1\n410,0,1\n400,0,2\n410,0,2\n", "any could be the values"),
+        ("dose,wavelength,I\n1,400,5\n1,410,6\n2,401,7\n2,411,8\n", "different wavelengths"),
+    ],
+)
+def test_values_and_labels_do_not_change_places(text, message):
+    with pytest.raises(DataError, match=message):
+        cube_of(text)

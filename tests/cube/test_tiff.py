@@ -66,7 +66,9 @@ def test_frames(axes):
 
 
 @pytest.mark.parametrize("options", [{}, {"imagej": True}, {"metadata": None, "compression": "zlib"}])
-def test_a_cut_file_is_refused(options):
+@pytest.mark.parametrize("log_level", ["WARNING", "CRITICAL"])
+def test_a_cut_file_is_refused(options, log_level, caplog):
+    caplog.set_level(log_level, "tifffile")
     tifffile.imwrite("x.tif", STACK, **options)
     os.truncate("x.tif", os.path.getsize("x.tif") // 2)
     with pytest.raises(DataError, match="cut short"):

@@ -5,12 +5,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from hsqtool.cube.errors import note
 from hsqtool.cube.tables.dialect import column_key
+from hsqtool.cube.tables.facts import Facts
 from hsqtool.cube.tables.names import ends_with_unit, is_condition, is_counter
 from hsqtool.cube.units import is_other_than_wavelength, nm_per_unit, says_wavelength, stated_nm_per_unit, unit_in_title
 
-# What spectrometers for ultraviolet to near-infrared light cover, with a margin. Numbers that nothing names are
-# wavelengths only inside it.
+# What spectrometers for ultraviolet to near-infrared light cover, with a margin.
 _USUAL_NM = (150.0, 3000.0)
+# What one detector covers, with a margin. Numbers that nothing names are wavelengths only inside one of these: most
+# Raman spectra, in cm-1, start in the first and end in the second.
+_SILICON_NM = (150.0, 1200.0)
+_INGAAS_NM = (850.0, 2600.0)
 _UNITS_OF_LIGHT_NM = (0.1, 1.0, 1e3)  # what is in millimetres, and not called a wavelength, is none
 
 
@@ -21,10 +25,19 @@ def is_ordered(values: ArrayLike) -> bool:
     return bool((steps > 0).all() or (steps < 0).all())
 
 
+def _is_within(values_nm: ArrayLike, ends_nm: tuple[float, float]) -> bool:
+    values = np.asarray(values_nm, float)
+    return bool(values.size and ends_nm[0] <= values.min() and values.max() <= ends_nm[1])
+
+
 def in_usual_range(values_nm: ArrayLike) -> bool:
     """Tell whether there are numbers, and all could be the wavelengths of a spectrometer."""
-    values = np.asarray(values_nm, float)
-    return bool(values.size and _USUAL_NM[0] <= values.min() and values.max() <= _USUAL_NM[1])
+    return _is_within(values_nm, _USUAL_NM)
+
+
+def _fits_one_detector(values: NDArray[np.float64]) -> bool:
+    """Tell whether numbers without a name are wavelengths. Micrometres past silicon's range could be eV."""
+    return _is_within(values, _SILICON_NM) or _is_within(values, _INGAAS_NM) or _is_within(values * 1e3, _SILICON_NM)
 
 
 def like_wavelengths(values: ArrayLike) -> bool:
@@ -56,24 +69,25 @@ def has_unit(title: str) -> bool:
     return bool(stated_nm_per_unit(title) or is_other_than_wavelength(title) or unit_in_title(title))
 
 
-def in_nm(values: NDArray[np.float64], title: str, stated_unit: str, name: str) -> NDArray[np.float64] | None:
+def in_nm(values: NDArray[np.float64], title: str, facts: Facts, name: str) -> NDArray[np.float64] | None:
     """Return a spectral axis in nm; None if it is not a wavelength, or nothing shows that it is.
 
     Parameters
     ----------
     title
-        What the header calls the axis. A unit in it outweighs `stated_unit`.
-    stated_unit
-        As in `facts.Facts`.
+        What the header calls the axis. A unit in it outweighs the one among the `facts`.
     """
     key = column_key(title)
     if is_counter(key) or is_condition(key) or (ends_with_unit(key) and not is_described(title, "")):
         return None
-    if not is_described(title, stated_unit):
+    if not is_described(title, facts.axis_unit):
         if is_count(values):
             return None
-        if not (in_usual_range(values) or in_usual_range(values * 1e3)):
-            note(f"{name}: nothing says that its axis, from {values[0]:g}, is a wavelength, so the bands are numbered")
+        if facts.mentions_raman or not _fits_one_detector(values):
+            note(
+                f"{name}: nothing says that its axis, {values[0]:g} to {values[-1]:g}, is a wavelength and not, say, a"
+                " Raman shift, so the bands get no wavelengths; if it is one, head it 'Wavelength (nm)'"
+            )
             return None
-    factor = nm_per_unit(values, title if has_unit(title) else stated_unit, name)
+    factor = nm_per_unit(values, title if has_unit(title) else facts.axis_unit, name)
     return None if factor is None else np.round(values.clip(-1e30, 1e30) * factor, 9)

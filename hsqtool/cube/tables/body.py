@@ -22,7 +22,7 @@ from hsqtool.cube.tables.dialect import (
     plain_text,
 )
 from hsqtool.cube.tables.facts import states_exposure
-from hsqtool.cube.tables.names import DIVIDER, axis_columns, is_excitation
+from hsqtool.cube.tables.names import DIVIDER, axis_columns, is_excitation, stage_columns
 from hsqtool.cube.tables.rows import Rows, check_extent
 
 _MOST_SHARED_TEXTS = 100_000
@@ -93,6 +93,11 @@ class Body:
     def keys(self) -> list[str]:
         """The `column_key` of each name."""
         return [column_key(name) for name in self.names]
+
+    @cached_property
+    def stage(self) -> dict[str, int]:
+        """The `stage_columns`."""
+        return stage_columns(self.keys)
 
     @cached_property
     def above(self) -> Rows:

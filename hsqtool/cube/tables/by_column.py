@@ -17,6 +17,7 @@ from hsqtool.cube.tables.names import (
     is_condition,
     is_counter,
     is_excitation,
+    is_logged,
     is_other_axis,
     is_unnamed,
     may_number_rows,
@@ -67,18 +68,23 @@ def band_fields(body: Body, columns: list[int]) -> dict[str, Any]:
 
 
 def _without_labels(layout: Layout, columns: list[int]) -> list[int]:
-    """Leave out, with a note, the columns of text and those before the axis that are named as labels."""
+    """Leave out, with a note, the columns of text, clocks, and those before the axis that are named as labels."""
     body = layout.body
     stage = stage_columns(body.keys[: layout.axis]).values()
     kept = []
     for column in columns:
         key = body.keys[column]
         is_label = column < layout.axis and is_condition(key) and key != "sample" and not describes_bands(key)
-        if body.without_numbers.get(column) or is_label or column in stage:
-            note(f"{body.table.name}: the column '{body.names[column][:40]}' is no spectrum, and is left out")
+        if body.without_numbers.get(column) or is_label or is_logged(key) or column in stage:
+            note_left_out(body, column)
         else:
             kept.append(column)
     return kept
+
+
+def note_left_out(body: Body, column: int) -> None:
+    """Say that a column beside the spectra is not used."""
+    note(f"{body.table.name}: the column '{body.names[column][:40]}' is no spectrum, and is left out")
 
 
 def other_columns(layout: Layout) -> list[int]:
@@ -123,7 +129,7 @@ def wavelengths(layout: Layout, axis: NDArray[np.float64]) -> NDArray[np.float64
     under_title = body.above[-1].cell(layout.axis) if title else ""
     if has_unit(under_title) and under_title != title and len(under_title) <= _LONGEST_UNIT:
         title = f"{title} {under_title}"
-    axis_nm = in_nm(axis, title, layout.facts.axis_unit, body.table.name)
+    axis_nm = in_nm(axis, title, layout.facts, body.table.name)
     if axis_nm is not None and (odd := np.flatnonzero((axis_nm <= 0) | (axis_nm > _LONGEST_NM))).size:
         raise body.error(odd[0], f"{axis[odd[0]]:g} is not a wavelength; call the column 'band' if it counts")
     return axis_nm

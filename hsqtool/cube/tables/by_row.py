@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.meta import PER_BAND, Meta
-from hsqtool.cube.tables.axis import in_nm, in_usual_range, is_described
+from hsqtool.cube.tables.axis import in_nm, in_usual_range, is_described, is_ordered
 from hsqtool.cube.tables.body import Body
-from hsqtool.cube.tables.dialect import is_number, rough_number
+from hsqtool.cube.tables.dialect import is_number, rough_number, without_nm
 from hsqtool.cube.tables.labels import GRID_AXES, arranged, read_labels
 from hsqtool.cube.tables.layout import Layout
 from hsqtool.cube.tables.names import (
@@ -22,7 +22,6 @@ from hsqtool.cube.tables.names import (
     is_unnamed,
     may_number_rows,
     numbers_across,
-    stage_columns,
 )
 from hsqtool.cube.tables.settings import own_key
 from hsqtool.cube.tables.tags import split_tags, take_divisors
@@ -68,7 +67,7 @@ def _named_labels(body: Body) -> set[int]:
     labels = {column for column, key in enumerate(keys) if is_own_label(key)}
     numbers_rows = may_number_rows(keys[0]) or is_unnamed(body.names[0])
     first = {0} if numbers_rows or (is_condition(keys[0]) and not labels) else set()
-    return labels | first | set(stage_columns(keys).values())
+    return labels | first | set(body.stage.values())
 
 
 def _bands_meta(layout: Layout, headings: list[str]) -> Meta:
@@ -85,22 +84,34 @@ def _bands_meta(layout: Layout, headings: list[str]) -> Meta:
 def _axis_fields(layout: Layout, names: list[str]) -> dict[str, Any]:
     if names == [f"band_{band}" for band in range(len(names))]:
         return {}
-    if all(name.endswith(" nm") and is_number(name[:-3]) for name in names):
-        return {"wavelength_nm": [rough_number(name[:-3]) for name in names]}
+    if all(name.lower().endswith(" nm") and is_number(without_nm(name)) for name in names):
+        return {"wavelength_nm": [rough_number(without_nm(name)) for name in names]}
     if not all(map(is_number, names)):
         wavelengths = wavelengths_in(names)
         return {"wavelength_nm": wavelengths} if wavelengths else {"band_name": names}
     body = layout.body
     corner = body.names[0]
     title = corner if axis_columns([corner]) or is_other_than_wavelength(corner) else ""
-    unit = layout.facts.axis_unit
+    facts = layout.facts
     values = _heading_numbers(names)
-    if not (is_described(title, unit) or in_usual_range(values)):
-        return {"band_name": names}
-    wavelengths_nm = in_nm(values, title, unit, body.table.name)
-    if wavelengths_nm is not None and not (np.isfinite(values) & (values > 0)).all():
-        raise DataError(f"{body.table.name}: its header has a wavelength that is not above zero")
-    return {"wavelength_nm": wavelengths_nm}
+    if is_described(title, facts.axis_unit):
+        wavelengths_nm = in_nm(values, title, facts, body.table.name)
+        if wavelengths_nm is not None and not (np.isfinite(values) & (values > 0)).all():
+            raise DataError(f"{body.table.name}: its header has a wavelength that is not above zero")
+        return {"wavelength_nm": wavelengths_nm}
+    may_name_a_spectrum = corner and not (title or is_condition(body.keys[0]))
+    if may_name_a_spectrum and not layout.is_stated:
+        _refuse_values_as_header(body, values)
+    wavelengths_nm = in_nm(values, title, facts, body.table.name) if in_usual_range(values) else None
+    return {"band_name": names} if wavelengths_nm is None else {"wavelength_nm": wavelengths_nm}
+
+
+def _refuse_values_as_header(body: Body, headings: NDArray[np.float64]) -> None:
+    """Keep the first spectrum of a table without a header from being lost as the names of its bands."""
+    if not (is_ordered(headings) and (len(headings) > 1 or in_usual_range(headings))):
+        raise body.table.error(
+            body.above[-1], "holds values where wavelengths belong; add a header or, if this is one, give --layout rows"
+        )
 
 
 def _heading_numbers(names: list[str]) -> NDArray[np.float64]:

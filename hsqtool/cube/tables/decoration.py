@@ -59,7 +59,9 @@ def holds_units(table: Table, names: list[str], row: Row) -> bool:
     if not all(column_key(cell) in (*UNITS, "a_u", "counts") for cell in others.values()):
         return False
     for name, cell in others.items():
-        if "_" in column_key(name) and column_key(name).rpartition("_")[2] in UNITS:
+        before, _, last = column_key(name).rpartition("_")
+        is_amount = before[-1:].isdigit() and column_key(cell) not in UNITS  # a spectrum called "10 min", in counts
+        if before and last in UNITS and not is_amount:
             raise table.error(row, f"gives {name} the unit {cell}; convert the values to the unit in its name")
     return (bool(cells) and "nan" not in row.cells) or set(row.cells) <= {"", "-"}
 

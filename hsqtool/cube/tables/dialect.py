@@ -21,6 +21,7 @@ MAX_LINE_CHARACTERS = 1 << 23
 """A line is split at once, and each of its cells then takes some 60 bytes."""
 _SEPARATORS = "\t;,| "
 _OWN_HEADER = re.compile(r"(wavelength_nm|band|name|row,column),")  # how the tables that hsqtool writes start
+_COMMA_AFTER_WORD = re.compile(r"[^\d\s],\S")
 _LINE_END = re.compile(r"\r\n?|\n")
 _CHARACTERS_AT_ONCE = 1 << 14
 _SAMPLE_LINES = 300
@@ -86,17 +87,28 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str
     return ((reader.line_num, cells) for cells in reader if cells and not cells[0].startswith("```"))
 
 
+def _weights(lines: list[str]) -> dict[str, float]:
+    """Return how little the separators count that can split a table which is not theirs.
+
+    Spaces split whatever tabs do, and titles and names besides. Commas split ``612,5 655`` into two numbers.
+    """
+    is_tabbed = 2 * sum("\t" in line for line in lines) > len(lines)
+    is_spaced_after_commas = 2 * sum(", " in line for line in lines) > len(lines)
+    may_be_decimal = not is_spaced_after_commas and not any(map(_COMMA_AFTER_WORD.search, lines))
+    return {" ": 0.4 if is_tabbed else 0.75, ",": 0.5 if may_be_decimal else 1}
+
+
 def _separator(text: str, name: str, score: Callable[[Row], float]) -> str:
     """Return the separator under which the first rows have the highest total `score`."""
     if _OWN_HEADER.match(text):
         return ","
     lines = [line[:_SAMPLE_CHARACTERS] for line in islice(_lines(text), _SAMPLE_LINES)]
+    weights = _weights(lines)
 
     def total(separator: str) -> float:
         # Line by line, since shortening one may have left a quote open.
         rows = Rows.of((row for line in lines for row in _split([line], separator)), name)
-        # Spaces also split whatever tabs do, and titles besides, so they must win clearly.
-        return round(sum(map(score, rows)), 6) * (0.75 if separator == " " else 1)
+        return round(sum(map(score, rows)), 6) * weights.get(separator, 1)
 
     return max(_SEPARATORS, key=total)
 
@@ -123,16 +135,27 @@ def rough_number(cell: str) -> float:
     return float(plain.replace(",", ".").replace("\u2212", "-"))
 
 
+def without_nm(cell: str) -> str:
+    """Take the unit off a wavelength such as ``400 nm``."""
+    return cell[:-2].rstrip() if cell[-2:].lower() == "nm" else cell
+
+
 def numeric_share(row: Row) -> float:
     """Return the share of a row's first cells that are numbers; none for a row of one cell."""
     cells = row.cells[:50]
     return sum(map(is_number, cells)) / len(cells) if len(cells) > 1 else 0.0
 
 
+def _share_of_values(row: Row) -> float:
+    """Score a row for the separator that split it. Squaring favours clean rows over those cut at a decimal comma."""
+    return numeric_share(Row(row.line, [without_nm(cell) for cell in row.cells[:50] if cell])) ** 2
+
+
 def _marked_numbers(rows: Rows, columns: Sequence[int]) -> Iterator[str]:
     """Give the numbers that have a point or a comma, leaving out most repeats."""
     for _, batch in rows.in_batches(columns):
-        yield from (cell for cell in dict.fromkeys(batch.flat) if ("." in cell or "," in cell) and is_number(cell))
+        cells: list[str] = batch.ravel().tolist()
+        yield from (cell for cell in dict.fromkeys(cells) if ("." in cell or "," in cell) and is_number(cell))
 
 
 def _sure_mark(number: str) -> str | None:
@@ -154,7 +177,7 @@ def _plain_numbers(cells: list[str], mark: str) -> NDArray[np.float64] | None:
     joined = "\0".join(cells)
     if joined.encode().translate(None, f"\0-+0123456789eEnaN{mark}".encode()):
         return None
-    if mark == ",":
+    if "," in joined:
         cells = joined.replace(",", ".").split("\0")
     try:
         return np.array([cell or "nan" for cell in cells], float)
@@ -171,7 +194,7 @@ class Table:
     separator: str
 
     @classmethod
-    def parse(cls, text: str, name: str, *, score: Callable[[Row], float] = numeric_share) -> "Table":
+    def parse(cls, text: str, name: str, *, score: Callable[[Row], float] = _share_of_values) -> "Table":
         """Split text with the separator whose first rows have the highest total `score`."""
         check_is_text(text, name)
         try:

@@ -44,11 +44,14 @@ class Facts:
         Where the excitation scan of a fluorimeter starts.
     is_labspec
         Horiba's LabSpec wrote it, and that puts each spectrum of a series or map in a row.
+    mentions_raman
+        The word stands somewhere, so an axis that nothing describes may well be shifts.
     """
 
     axis_unit: str
     excitation_start_nm: float | None
     is_labspec: bool
+    mentions_raman: bool
 
     @classmethod
     def of(cls, rows: Iterable[Row]) -> "Facts":
@@ -59,7 +62,12 @@ class Facts:
         units = [found[1] for pattern in _AXIS_STATEMENTS for line in lines if (found := pattern.match(line))]
         units += [found[1] for line in remarks if (found := _REMARK_ON_AXIS.fullmatch(line))]
         starts = (rough_number(found[1]) for line in lines if (found := _EXCITATION_START.match(line)))
-        return cls(units[0] if units else "", next(starts, None), any(map(_LABSPEC.match, lines)))
+        return cls(
+            axis_unit=units[0] if units else "",
+            excitation_start_nm=next(starts, None),
+            is_labspec=any(map(_LABSPEC.match, lines)),
+            mentions_raman=any("raman" in line.lower() for line in lines),
+        )
 
 
 def _text_of(row: Row) -> str:

@@ -1,6 +1,5 @@
 """Tables with a row for each value, in which the spectral axis comes again for each spectrum."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.meta import Meta
-from hsqtool.cube.tables.by_column import band_fields, other_columns, wavelengths
+from hsqtool.cube.tables.by_column import band_fields, note_left_out, other_columns, wavelengths
 from hsqtool.cube.tables.labels import arranged, read_labels
 from hsqtool.cube.tables.layout import Layout, unsettled
-from hsqtool.cube.tables.names import describes_bands, is_condition, is_excitation, stage_columns
+from hsqtool.cube.tables.names import describes_bands, is_condition, is_excitation, is_logged
 from hsqtool.cube.tables.tags import Labels
 
 Codes = NDArray[np.intp]
@@ -28,30 +27,64 @@ def is_long(layout: Layout) -> bool:
 
 
 def label_columns(layout: Layout) -> list[int]:
-    """Return the columns that hold text, or that keep one value through each pass over the bands."""
+    """Return the columns that tell the spectra apart, in whatever order the rows are.
+
+    Those are the columns of text, and those in which each number comes with every band alike. A clock that runs on
+    from band to band is neither a label nor a value.
+    """
     body = layout.body
     columns = [column for column in other_columns(layout) if not is_excitation(body.keys[column])]
     numeric = [column for column in columns if column not in body.without_numbers]
-    passes = _occurrence(_band_of_rows(layout))
-    values = body.numbers(numeric)
-    is_constant = (values == values[_first_rows(passes)][passes]).all(axis=0)
-    stage = set(stage_columns(body.keys).values())
-    signals = {
-        column
-        for column, constant in zip(numeric, is_constant, strict=True)
-        if not (constant or column in stage or (column < layout.axis and _is_named_label(layout, column)))
-    }
-    measured = [column for column in numeric if not describes_bands(body.keys[column])]
-    if measured and signals.isdisjoint(measured) and measured[-1] not in stage:
-        signals.add(measured[-1])  # a flat spectrum is constant too
-    return [column for column in columns if column not in signals]
+    texts = [column for column in columns if column in body.without_numbers and is_logged(body.keys[column])]
+    cells = dict(zip(numeric, body.numbers(numeric).T, strict=True))
+    cells |= {column: _numbered(own) for column, own in zip(texts, body.texts(texts), strict=True)}
+    bands = _band_of_rows(layout)
+    varying = {column for column in cells if not _is_alike_in_every_band(cells[column], bands)}
+    return [column for column in columns if column not in varying or _is_named_label(layout, column)]
+
+
+def _is_alike_in_every_band(cells: NDArray[Any], bands: Codes) -> bool:
+    """Tell whether each value of a column comes equally often with every band, as a label's does."""
+    values = np.unique(cells, return_inverse=True)[1]
+    band_count = bands.max() + 1
+    pairs, counts = np.unique(values * band_count + bands, return_counts=True)
+    return bool((counts * band_count == np.bincount(values)[pairs // band_count]).all())
+
+
+def _numbered(texts: list[str]) -> Codes:
+    numbers = {text: number for number, text in enumerate(texts)}
+    return np.array([numbers[text] for text in texts])
+
+
+def _less_flat_spectra(layout: Layout, labelling: list[int]) -> list[int]:
+    """Return the label columns, less that of the values if the spectra are flat, and so look like labels too."""
+    body = layout.body
+    measured = [column for column in other_columns(layout) if _may_be_values(layout, column)]
+    if not measured or not set(measured) <= set(labelling):
+        return labelling
+    unnamed = [column for column in measured if not is_condition(body.keys[column])] or measured
+    choices = [column for column in unnamed if column > layout.axis] or unnamed
+    if len(choices) > 1:
+        raise DataError(
+            f"{body.table.name}: no column changes with the wavelength, so any could be the values; put the labels"
+            " before the wavelengths, and the values after them"
+        )
+    return [column for column in labelling if column != choices[0]]
+
+
+def _may_be_values(layout: Layout, column: int) -> bool:
+    key = layout.body.keys[column]
+    if _is_from_roi(layout):
+        return key == "mean"
+    is_of_another_kind = describes_bands(key) or is_logged(key) or _is_named_label(layout, column)
+    return not is_of_another_kind and column not in layout.body.without_numbers
 
 
 def parse(layout: Layout) -> Cube:
     """Return the spectra in the order in which they start, shape (spectrum, 1, band), or the image that they form."""
     body = layout.body
     name = body.table.name
-    labelling = label_columns(layout)
+    labelling = _less_flat_spectra(layout, label_columns(layout))
     labels = read_labels(body, labelling)
     columns = _value_columns(layout, labelling)
     bands = _band_of_rows(layout)
@@ -75,14 +108,16 @@ def parse(layout: Layout) -> Cube:
 
 
 def _has_named_passes(layout: Layout) -> bool:
-    """Tell whether a column of text changes exactly where the axis jumps back, although to other wavelengths."""
+    """Tell whether a column changes exactly where the axis jumps back, although to other wavelengths."""
     body = layout.body
     steps = np.diff(layout.axis_values())
     jumps = np.sign(steps) == -np.sign(steps[:1])
     if not jumps.any():
         return False
     texts = body.texts([column for column, has_text in body.without_numbers.items() if has_text])
-    return any(np.array_equal([a != b for a, b in pairwise(cells)], jumps) for cells in texts)
+    named = [column for column in other_columns(layout) if _is_named_label(layout, column)]
+    columns = [*map(_numbered, texts), *body.numbers([each for each in named if each not in body.without_numbers]).T]
+    return any(np.array_equal(cells[1:] != cells[:-1], jumps) for cells in columns)
 
 
 def _is_from_roi(layout: Layout) -> bool:
@@ -90,16 +125,19 @@ def _is_from_roi(layout: Layout) -> bool:
 
 
 def _is_named_label(layout: Layout, column: int) -> bool:
+    """Tell whether a column's name makes it a label, even if it then does not fit the bands."""
     key = layout.body.keys[column]
-    return is_condition(key) and not describes_bands(key)
+    is_place = column in layout.body.stage.values()
+    return is_place or (column < layout.axis and is_condition(key) and not (describes_bands(key) or is_logged(key)))
 
 
 def _value_columns(layout: Layout, labelling: list[int]) -> list[int]:
     body = layout.body
-    if _is_from_roi(layout):
-        return [body.keys.index("mean")]
-    candidates = sorted(set(other_columns(layout)) - set(labelling))
-    columns = [column for column in candidates if not describes_bands(body.keys[column])]
+    unlabelled = sorted(set(other_columns(layout)) - set(labelling))
+    for column in unlabelled:
+        if is_logged(body.keys[column]):
+            note_left_out(body, column)
+    columns = [column for column in unlabelled if _may_be_values(layout, column)]
     if not columns:
         raise DataError(f"{body.table.name}: has wavelengths but no column of values")
     if len(columns) > 1 and labelling and not layout.is_stated:
@@ -141,8 +179,8 @@ def _codes(columns: list[NDArray[Any]]) -> Codes:
     >>> _codes([np.array([7, 3, 7, 7]), np.array(["a", "a", "a", "b"])]).tolist()
     [0, 1, 0, 2]
     """
-    codes = np.zeros(len(columns[0]), np.intp)
-    for column in columns:
+    codes = np.unique(columns[0], return_inverse=True)[1]
+    for column in columns[1:]:
         distinct, inverse = np.unique(column, return_inverse=True)
         codes = np.unique(codes * len(distinct) + inverse, return_inverse=True)[1]
     rank = np.argsort(np.argsort(_first_rows(codes)))

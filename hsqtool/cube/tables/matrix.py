@@ -11,7 +11,7 @@ from hsqtool.cube.meta import Meta
 from hsqtool.cube.tables.axis import in_usual_range
 from hsqtool.cube.tables.body import Body
 from hsqtool.cube.tables.defaults import LayoutName
-from hsqtool.cube.tables.dialect import column_key, rough_number
+from hsqtool.cube.tables.dialect import column_key, rough_number, without_nm
 from hsqtool.cube.tables.layout import Layout
 from hsqtool.cube.tables.names import axis_columns, is_excitation
 
@@ -34,7 +34,7 @@ def stated_by_column(body: Body, axis: int) -> Layout | None:
         return None
     for cells in rows:
         if is_excitation(column_key(cells[0])):
-            fixed = [rough_number(cell.removesuffix("nm").strip()) for cell in cells[1:] if cell]
+            fixed = [rough_number(without_nm(cell)) for cell in cells[1:] if cell]
         else:
             fixed = _excitations_in_names([cell for cell in cells if cell], len(columns))
         if len(set(fixed)) == len(fixed) == len(columns) and in_usual_range(fixed):

@@ -4,7 +4,7 @@ import re
 
 from hsqtool.cube.meta import DISTANCES
 from hsqtool.cube.tables.decoration import UNITS
-from hsqtool.cube.tables.dialect import column_key, is_number, rough_number
+from hsqtool.cube.tables.dialect import column_key, is_number, rough_number, without_nm
 from hsqtool.cube.tables.settings import setting_named
 from hsqtool.cube.units import is_other_than_wavelength
 
@@ -25,6 +25,11 @@ _CONDITION = re.compile(
     r"(elapsed_)?(time|timestamp|date|seconds|minutes|frame|depth|distance|temperature|angle|dose|concentration)(_.*)?"
     r"|(.*_)?(position|stage|pos)(_.*)?|[xyz]_(um|mm|cm|microns?|px)|t(_(ms|s|sec|min|h))?"
 )
+_TIME_UNIT = "[mu]?s|secs?|seconds|min|minutes|h|hours"
+_CLOCK = re.compile(
+    rf"((elapsed|acquisition|relative|date)_?)?(time|time_?stamp|date|elapsed)(_(in_)?({_TIME_UNIT}|utc))?"
+    rf"|seconds|minutes|t_({_TIME_UNIT})|temperature(_(deg_?)?[ck])?"
+)
 _STAGE = re.compile(r"(?:(?:stage|pos|position)_)?([xy])(?:_(?:stage|pos|position))?(?:_(?:nm|um|mm|microns?|px))?")
 _MANY_NUMBERS = 10  # this many in a header are an axis, however many labels come with them
 _MOST_LABEL_COLUMNS = 200  # names further right are not looked at for what they mean
@@ -38,7 +43,8 @@ def keys_of(names: list[str]) -> list[str]:
 def axis_columns(names: list[str]) -> list[int]:
     """Return the columns that are named as a spectral axis, wavelengths first.
 
-    A short name counts only among the first three columns.
+    A short name, which a spectrum may have too, counts only among the first three columns. After a label, as in a
+    long table, one ``nm`` or ``lambda`` counts as well.
 
     Examples
     --------
@@ -47,8 +53,10 @@ def axis_columns(names: list[str]) -> list[int]:
     """
     keys = ["" if name[:1].isdigit() or (name.endswith("]") and "=" in name) else column_key(name) for name in names]
     named = [index for index, key in enumerate(keys) if _AXIS.fullmatch(key) and not is_excitation(key)]
-    named = [index for index in named if keys[index] in keys[:3] or keys[index].startswith(("wave", "raman", "emi"))]
-    return sorted(named, key=lambda index: is_other_than_wavelength(names[index]))
+    sure = [index for index in named if keys[index] in keys[:3] or keys[index].startswith(("wave", "raman", "emi"))]
+    if not sure and len(named) == 1 and keys[named[0]].startswith(("nm", "lambda", "λ")):
+        sure = named if any(map(is_condition, keys[: named[0]])) else []
+    return sorted(sure, key=lambda index: is_other_than_wavelength(names[index]))
 
 
 def numbers_across(names: list[str]) -> dict[int, float]:
@@ -59,7 +67,7 @@ def numbers_across(names: list[str]) -> dict[int, float]:
     >>> numbers_across(["site", "age", "400 nm", "410 nm"])
     {2: 400.0, 3: 410.0}
     """
-    bare = [name.removesuffix("nm").rstrip() for name in names]
+    bare = [without_nm(name) for name in names]
     numbers = {column: rough_number(name) for column, name in enumerate(bare) if column and is_number(name)}
     return numbers if 2 * len(numbers) >= sum(map(bool, names[1:])) or len(numbers) > _MANY_NUMBERS else {}
 
@@ -101,7 +109,18 @@ def is_own_label(key: str) -> bool:
 
 def is_condition(key: str) -> bool:
     """Tell whether a column says when, where, how or on what a spectrum was taken."""
-    return key in _OWN_LABELS or _CONDITION.fullmatch(key) is not None or setting_named(key) is not None
+    return key in _OWN_LABELS or bool(_CONDITION.fullmatch(key)) or is_logged(key) or setting_named(key) is not None
+
+
+def is_logged(key: str) -> bool:
+    """Tell whether a column is a clock or a thermometer, and so no spectrum. One called ``time_5`` may be a spectrum.
+
+    Examples
+    --------
+    >>> [is_logged(key) for key in ("elapsed_s", "timestamp", "time_5_min", "t")]
+    [True, True, False, False]
+    """
+    return _CLOCK.fullmatch(key) is not None
 
 
 def stage_columns(keys: list[str]) -> dict[str, int]:

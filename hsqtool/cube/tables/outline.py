@@ -52,7 +52,7 @@ class Outline:
         width = _usual_width(head)
         led_by_numbers = [row for row in head if is_number(row.cells[0]) and numeric_share(row) > 0.5]
         above = [row for row in head if not led_by_numbers or row.line < led_by_numbers[0].line]
-        header = _header_naming_axis(above, head, width) or _header_of_numbers(led_by_numbers, width)
+        header = _header_naming_axis(above, head, width) or _header_of_numbers(led_by_numbers, above, width)
         header = header or _header_by_width(above, width, led_by_numbers)
         if not width or not (header or led_by_numbers):
             raise DataError(f"{table.name}: is not in a format that hsqtool reads, and no table of numbers is in it")
@@ -135,14 +135,18 @@ def _header_naming_axis(above: list[Row], head: list[Row], width: int) -> Row | 
     return max(found, key=rank, default=None)
 
 
-def _header_of_numbers(rows: list[Row], width: int) -> Row | None:
+def _header_of_numbers(rows: list[Row], above: list[Row], width: int) -> Row | None:
     """Return a first row of numbers that is an axis: it has 0 for its corner, or lacks the cells of the corner."""
     if len(rows) < 2 or len(rows[0].cells) < 3:
         return None
     top = np.array([rough_number(cell) for cell in rows[0].cells])
-    if top[0] == 0 and like_wavelengths(top[1:]) and like_wavelengths([rough_number(r.cells[0]) for r in rows[1:]]):
+    side = [rough_number(row.cells[0]) for row in rows]
+    if top[0] == 0 and like_wavelengths(top[1:]) and like_wavelengths(side[1:]):
         return Row(rows[0].line, ["", *rows[0].cells[1:]])
-    if 1 <= width - len(top) <= 2 and is_ordered(top) and all(len(row.cells) == width for row in rows[1:]):
+    is_short = 1 <= width - len(top) <= 2 and all(len(row.cells) == width for row in rows[1:])
+    is_under_header = bool(above) and len(above[-1].cells) == width and _may_be_header(above[-1])
+    only_lacks_values = is_under_header or (like_wavelengths(side) and not like_wavelengths(top))
+    if is_short and is_ordered(top) and not only_lacks_values:
         return Row(rows[0].line, [""] * (width - len(top)) + rows[0].cells)
     return None
 
@@ -150,13 +154,21 @@ def _header_of_numbers(rows: list[Row], width: int) -> Row | None:
 def _header_by_width(above: list[Row], width: int, led_by_numbers: list[Row]) -> Row | None:
     """Return a row that is as wide as the values, and is no statement about them."""
     section = _last_section(above, width, has_numbers_below=bool(led_by_numbers))
-    wide = [row for row in section if len(row.cells) >= width and _may_be_header(row)]
+    wide = [row for row in section if _spans(row, width) and _may_be_header(row)]
     candidates = [row for row in wide if not _is_exposure_statement(row, led_by_numbers)]
     if not candidates:
         return None
     if not led_by_numbers:
         return next((row for row in candidates if not is_comment(row)), candidates[0])
     return _header_naming_label(candidates, width) or _header_over_numbers(candidates, section, width)
+
+
+def _spans(row: Row, width: int) -> bool:
+    """Tell whether a row is as wide as the values, or is wavelengths and lacks only one cell."""
+    if len(row.cells) != width - 1:
+        return len(row.cells) >= width
+    top = list(numbers_across(["", *row.cells]).values())
+    return len(top) >= LEAST_SCAN and like_wavelengths(top)
 
 
 def _last_section(rows: list[Row], width: int, *, has_numbers_below: bool) -> list[Row]:

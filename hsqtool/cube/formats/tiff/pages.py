@@ -2,6 +2,7 @@
 
 import logging
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,11 +34,21 @@ def opened(source: InputFile) -> Iterator[tifffile.TiffFile]:
     try:
         with reading(source.name, "TIFF"), _under_its_own_name(source) as file:
             if len(file.pages) and not problems:  # only counting the pages finds that they form a loop
+                _check_last_page(file, source)
                 yield file
             if problems or not file.pages:
                 raise ValueError(problems[0] if problems else "it has no image")
     finally:
         tifffile.logger().removeFilter(intercept)
+
+
+def _check_last_page(file: tifffile.TiffFile, source: InputFile) -> None:
+    """Refuse a file whose last page points past its end, even in a program that has silenced tifffile's log."""
+    pointer = bytearray(file.tiff.offsetsize)
+    source.read_at(file.pages.next_page_offset or 0, memoryview(pointer))
+    (next_page,) = struct.unpack(file.tiff.offsetformat, pointer)
+    if file.pages.next_page_offset and next_page + file.tiff.tagnosize > source.size:
+        raise DataError(INCOMPLETE)
 
 
 def _under_its_own_name(source: InputFile) -> tifffile.TiffFile:
