@@ -1,5 +1,6 @@
 """Arrays as MATLAB, NumPy, netCDF, HyperSpy and TIVITA save them, written by their own libraries where one can."""
 
+import contextlib
 import itertools
 import pickle
 import struct
@@ -11,7 +12,8 @@ import pytest
 import scipy.io
 import xarray
 
-from hsqtool import Cube, DataError, Meta, open_cube, write_cube
+from hsqtool import Cube, DataError, Meta, ReadOptions, open_cube, write_cube
+from hsqtool.cube.formats import _variables
 from hsqtool.cube.output.acquisition import AcquisitionWriter
 
 DATA = np.arange(6 * 5 * 4, dtype="f4").reshape(6, 5, 4)
@@ -256,3 +258,57 @@ def test_signed_integers_that_are_said_to_be_unsigned(engine):
     marked = {"_Unsigned": "true", "missing_value": stored[0, 0, 1]}
     xarray.DataArray(stored, dims=("y", "x", "band"), name="a", attrs=marked).to_netcdf("x.nc", engine=engine)
     np.testing.assert_array_equal(open_cube("x.nc"), [[[40_000, np.nan]]])
+
+
+MATLABS_OWN = Path(scipy.io.matlab.__file__).parent / "tests/data"
+
+
+@pytest.mark.skipif(not MATLABS_OWN.exists(), reason="this SciPy comes without the files that MATLAB wrote for it")
+@pytest.mark.parametrize("name", ["test3dmatrix", "testmatrix", "testdouble", "teststruct"])
+def test_files_from_matlab_itself(name):
+    paths = list(MATLABS_OWN.glob(f"{name}_[4-7].*.mat"))  # of both byte orders, with doubles stored as bytes
+    assert len(paths) >= 3
+    for path in paths:
+        expected = scipy.io.loadmat(path, simplify_cells=True)[name]
+        dataset = f"{name}/doublefield" if isinstance(expected, dict) else name
+        expected = expected["doublefield"] if isinstance(expected, dict) else expected
+        np.testing.assert_array_equal(open_cube(path, dataset=dataset).load().squeeze(), np.float32(expected))
+
+
+@pytest.mark.parametrize("path", ["x.mat", "packed.mat", "x.npz", "large.mat"])
+@pytest.mark.parametrize("axes", ["fyxb", "yxbf", "bfxy"])
+def test_each_value_of_a_stack_of_frames_is_decoded_once(path, axes, monkeypatch):
+    monkeypatch.setattr("hsqtool.cube.layout.TILE_BYTES", 1000)
+    monkeypatch.setattr("hsqtool.cube.formats.matlab.read._MOST_HELD_BYTES", 0)
+    sizes = []
+    as_frames = _variables._as_frames
+    monkeypatch.setattr(
+        _variables, "_as_frames", lambda piece, axes: sizes.append(piece.size) or as_frames(piece, axes)
+    )
+    stack = np.stack([DATA + 1000 * frame for frame in range(5)])
+    SAVERS[path](path, {"cube": np.einsum(f"fyxb->{axes}", stack)})
+    np.testing.assert_array_equal([frame.load() for frame in ReadOptions(axes=axes).open_frames(path)], stack)
+    assert sum(sizes) == stack.size
+
+
+@pytest.mark.parametrize("path", ["x.mat", "packed.mat", "struct.mat", "packed.npz"])
+def test_damage_is_refused_and_a_checksum_is_heeded(path, rng, monkeypatch):
+    monkeypatch.setattr("hsqtool.cube.formats.matlab.read._MOST_HELD_BYTES", 40)
+    SAVERS[path](path, {"cube": DATA[:2]})
+    sound = Path(path).read_bytes()
+    first = 128 if path.endswith(".mat") else 30
+    for place in range(first, first + 110):
+        Path(path).write_bytes(sound[:place] + bytes([rng.integers(256)]) + sound[place + 1 :])
+        with contextlib.suppress(DataError):
+            values = open_cube(path).load()
+            assert not path.startswith("packed") or np.array_equal(values, DATA[:2])
+
+
+def test_a_script_that_follows_the_layout():
+    with h5py.File("x.h5", "w") as file:
+        file.update({"data": DATA[:, :1], "band_name": list("abcd"), "exposure_ms": np.arange(1.0, 7)})
+        file.update({"row_label/name": list("uvwxyz"), "row_label/gain": np.ones(6)})
+        file.attrs.update(quantity="counts", saturation_level=100, binning="2x2")
+    meta = open_cube("x.h5").meta
+    assert (meta.quantity, meta.saturation_level, meta.binning, meta.exposure_ms) == ("counts", 100, None, None)
+    assert (meta.band_name.tolist(), sorted(meta.row_label)) == (list("abcd"), ["exposure_ms", "gain", "name"])

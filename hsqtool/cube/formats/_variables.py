@@ -16,11 +16,13 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.inputs import InputFile, raw_bytes
 from hsqtool.cube.limits import check_shape
 from hsqtool.cube.meta import Meta
+from hsqtool.cube.packing import Packing
 
 Piece = tuple[slice, ...]
 ReadPiece = Callable[[Piece], Block]
 NETCDF_FILL = 9.969209968386869e36
 """NC_FILL_FLOAT and NC_FILL_DOUBLE, which stand in a netCDF variable where nothing was written."""
+_MISSING_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "Data_Ignore_Value")  # CF's two, GDAL's and NEON's
 UNUSED = "."
 """The letter of an axis of length one that is none of row, column, band and frame."""
 
@@ -40,6 +42,8 @@ class Variable:
         Its own program shows the axes in the opposite order, as MATLAB does.
     offset
         Where its values start, if they lie in the file plainly.
+    is_one_stream
+        Its values can only be read from their start, and are known to be sound only at their end.
     """
 
     path: str
@@ -51,6 +55,7 @@ class Variable:
     is_reversed: bool = False
     chunks: tuple[int, ...] | None = None
     offset: int | None = None
+    is_one_stream: bool = False
 
     @classmethod
     def holding(cls, values: Block, **described: Any) -> "Variable":
@@ -61,6 +66,11 @@ class Variable:
     def size(self) -> int:
         """The number of values."""
         return math.prod(self.shape)
+
+    @property
+    def folder(self) -> str:
+        """The path of the group or structure that it is in."""
+        return self.path.rpartition("/")[0]
 
     @property
     def shown_shape(self) -> tuple[int, ...]:
@@ -78,6 +88,23 @@ def plain_value(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def packing_of(attributes: Mapping[str, Any]) -> Packing:
+    """Return the packing that a variable's attributes state, under the names of the CF conventions for netCDF."""
+
+    def numbers(key: str) -> list[float]:
+        values = np.asarray(attributes.get(key, ()))
+        return values.ravel().tolist() if values.dtype.kind in "uif" else []
+
+    lowest = numbers("valid_range")[:1] or numbers("valid_min") or [-np.inf]
+    highest = numbers("valid_range")[1:] or numbers("valid_max") or [np.inf]
+    return Packing(
+        scale=np.array(numbers("scale_factor") or [1.0]),
+        offset=np.array(numbers("add_offset") or [0.0]),
+        missing=[value for key in _MISSING_ATTRIBUTES for value in numbers(key)],
+        valid=(lowest[0], highest[0]),
+    )
 
 
 def as_unsigned_if_stated(variable: Variable) -> Variable:
@@ -131,15 +158,13 @@ def cubes_of(variable: Variable, axes: str, meta: Meta, file: InputFile) -> list
     shape = cube_shape(variable, axes)
     dtype = stored_type(variable.dtype)
     order = _plain_order(variable, axes)
-
-    def fetch(frame: int) -> Fetch:
-        if variable.offset is None or order is None:
-            return layout.decoded_once(functools.partial(_tiles, variable, axes, frame), shape, dtype, file.name)
-        offset = variable.offset + frame * math.prod(shape) * variable.dtype.itemsize
-        return layout.contiguous(file, offset, shape, variable.dtype, order)
-
     frames = layout.check_frames(variable.shape[axes.index("f")] if "f" in axes else 1, file.name)
-    return [Cube(shape, dtype, meta, fetch(frame), file.name) for frame in range(frames)]
+    if variable.offset is None or order is None:
+        fetches = list(_decoded_frames(variable, axes, frames, file.name))
+    else:
+        starts = [variable.offset + frame * math.prod(shape) * variable.dtype.itemsize for frame in range(frames)]
+        fetches = [layout.contiguous(file, start, shape, variable.dtype, order) for start in starts]
+    return [Cube(shape, dtype, meta, fetch, file.name) for fetch in fetches]
 
 
 def _plain_order(variable: Variable, axes: str) -> str | None:
@@ -152,29 +177,54 @@ def _plain_order(variable: Variable, axes: str) -> str | None:
     return None
 
 
-def _tiles(variable: Variable, axes: str, frame: int) -> Iterator[layout.Tile]:
-    """Decode one frame in pieces made of whole chunks, so that no chunk is decoded twice."""
+def _decoded_frames(variable: Variable, axes: str, frames: int, name: str) -> Iterator[Fetch]:
+    """Give a reader of each frame. Frames that are decoded together are kept as one tall cube, and decoded once."""
+    rows, columns, bands = cube_shape(variable, axes)
+    together = frames if variable.is_one_stream or frames == 1 else _piece_shape(variable, axes)[axes.index("f")]
+    for first in range(0, frames, together):
+        group = range(first, min(first + together, frames))
+        tiles = functools.partial(_tiles, variable, axes, group)
+        tall = layout.decoded_once(tiles, (len(group) * rows, columns, bands), stored_type(variable.dtype), name)
+        for top in range(0, len(group) * rows, rows):
+            yield functools.partial(_rows_from, tall, top)
+
+
+def _rows_from(fetch: Fetch, top: int, start: int, stop: int) -> Callable[[], Block]:
+    return fetch(top + start, top + stop)
+
+
+def _tiles(variable: Variable, axes: str, frames: range) -> Iterator[layout.Tile]:
+    """Decode some frames, one under another, in pieces made of whole chunks, so that no chunk is decoded twice."""
+    rows = cube_shape(variable, axes)[0]
     spans = []
     for letter, size, step in zip(axes, variable.shape, _piece_shape(variable, axes), strict=True):
-        starts = [frame - frame % step] if letter == "f" else range(0, size, step)
-        spans.append([slice(start, min(start + step, size)) for start in starts])
-    kept = [letter for letter in axes if letter in "yxb"]
-    padded = [*kept, *(letter for letter in "yxb" if letter not in kept)]
+        wanted = frames if letter == "f" else range(size)
+        spans.append([slice(start, min(start + step, wanted.stop)) for start in wanted[::step]])
     with variable.opened() as read:
         for piece in itertools.product(*spans):
-            starts_at = {letter: span.start for letter, span in zip(axes, piece, strict=True)}
-            positions = {"f": frame - starts_at.get("f", 0), UNUSED: 0}
-            values = read(piece)[tuple(positions.get(letter, slice(None)) for letter in axes)]
-            values = np.expand_dims(values, tuple(range(len(kept), 3)))
-            corner = tuple(starts_at.get(letter, 0) for letter in "yxb")
-            yield layout.Tile(corner, values.transpose([padded.index(letter) for letter in "yxb"]))
+            starts = {letter: span.start for letter, span in zip(axes, piece, strict=True)}
+            frame, row, column, band = (starts.get(letter, 0) for letter in "fyxb")
+            values = _as_frames(read(piece), axes)
+            if values.shape[1] == rows:  # whole frames then make one tile
+                values = values.reshape(1, -1, *values.shape[2:])
+            for number, tile in enumerate(values, frame - frames.start):
+                yield layout.Tile((number * rows + row, column, band), tile)
+
+
+def _as_frames(values: Block, axes: str) -> Block:
+    """Return a piece with the axes (frame, row, column, band)."""
+    values = values[tuple(0 if letter == UNUSED else slice(None) for letter in axes)]
+    kept = axes.replace(UNUSED, "")
+    padded = [*kept, *(letter for letter in "fyxb" if letter not in kept)]
+    return np.expand_dims(values, tuple(range(len(kept), 4))).transpose([padded.index(letter) for letter in "fyxb"])
 
 
 def _piece_shape(variable: Variable, axes: str) -> list[int]:
-    """Grow a chunk to about `layout.TILE_BYTES`, from the fastest axis on. Frames that come first stay apart."""
+    """Grow a chunk to about `layout.TILE_BYTES`, from the fastest axis on. Frames stay apart where they can."""
     steps = list(variable.chunks or (1,) * len(axes))
     for axis in reversed(range(len(axes))):
-        if axes[axis] == "f" and (variable.chunks or math.prod(variable.shape[:axis]) == 1):
+        is_apart = variable.chunks or math.prod(variable.shape[:axis]) == 1
+        if axes[axis] == "f" and is_apart and not variable.is_one_stream:
             continue
         room = layout.TILE_BYTES // (math.prod(steps) * variable.dtype.itemsize)
         steps[axis] = min(variable.shape[axis], steps[axis] * max(1, room))

@@ -52,7 +52,7 @@ def _described(file: InputFile, name: str, stored: Any) -> "Variable":
 
 
 def _read(opening: Opening) -> list[Frame]:
-    from hsqtool.cube.formats._container import frames_in
+    from hsqtool.cube.formats._container import Contents, frames_in
 
     file = opening.seekable()
     with _mapped(file) as content:
@@ -60,7 +60,7 @@ def _read(opening: Opening) -> list[Frame]:
         attributes = dict(content._attributes)
     numeric = {variable.path: variable for variable in variables if variable.dtype.kind in "uif"}
     with reading(file.name, "netCDF"):
-        return frames_in(numeric, opening, file, attributes=attributes)
+        return frames_in(Contents.of(numeric, opening, attributes), opening, file)
 
 
 FORMAT = Format(

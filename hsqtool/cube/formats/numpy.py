@@ -24,7 +24,7 @@ def _is_archive(start: bytes) -> bool:
 
 
 def _read(opening: Opening) -> list[Frame]:
-    from hsqtool.cube.formats._container import frames_in
+    from hsqtool.cube.formats._container import Contents, frames_in
 
     file = opening.seekable()
     with reading(file.name, "a NumPy file"):
@@ -32,7 +32,7 @@ def _read(opening: Opening) -> list[Frame]:
         variables = _members(file) if _is_archive(opening.start) else _one_array(file)
         if not variables:
             raise DataError("holds no array of real numbers; pickled objects, such as a dict, are never loaded")
-        return frames_in(variables, opening, file)
+        return frames_in(Contents.of(variables, opening), opening, file)
 
 
 def _one_array(file: InputFile) -> dict[str, "Variable"]:
@@ -57,7 +57,8 @@ def _members(file: InputFile) -> dict[str, "Variable"]:
                 header = _header(member) if name.endswith(".npy") else None
             if header:
                 path = name.removesuffix(".npy")
-                variables[path] = Variable(path=path, opened=functools.partial(_member_opened, file, name), **header)
+                opened = functools.partial(_member_opened, file, name)
+                variables[path] = Variable(path=path, opened=opened, is_one_stream=True, **header)
     return variables
 
 

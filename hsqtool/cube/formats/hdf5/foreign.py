@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from hsqtool.cube.errors import reading
-from hsqtool.cube.formats._coordinates import MOST_COORDINATES
+from hsqtool.cube.formats._container.pixel_size import MOST_COORDINATES
 from hsqtool.cube.formats._variables import NETCDF_FILL, ReadPiece, Variable, plain_value
 from hsqtool.cube.formats.hdf5.store import BARE_DIMENSION, attribute
 from hsqtool.cube.inputs import InputFile

@@ -18,9 +18,6 @@ from hsqtool.cube.formats.hdf5.store import attribute, datasets, read_small
 from hsqtool.cube.inputs import InputFile
 from hsqtool.cube.meta import GROUPS, PER_BAND, SCALARS, SETTINGS, Meta, check_format
 
-_OTHER_MEANINGS = ("gain", "standard", "camera", "binning", "wavelength_nm", "pixel_size_mm", "sensor_pixels")
-"""Other programs mean other things by these names; their gain may be in decibels."""
-
 
 def read_frames(source: InputFile, opening: Opening) -> list[Frame]:
     """Open the cube in an HDF5 file, or each frame of a four-dimensional dataset."""
@@ -59,8 +56,7 @@ def describe_own(file: h5py.File, found: Mapping[str, h5py.Dataset], source: Inp
     variable = as_variable(found["data"], source)
     check_size(variable, "yxb", source)
     _check_written(found["data"])
-    history = json.loads(attribute(file, "history") or "[]")
-    return variable, Meta(**_stated_fields(file, found, variable.shape[2]), history=history)
+    return variable, _own_meta(file, found, variable.shape[2])
 
 
 def _own_cube(file: h5py.File, found: Mapping[str, h5py.Dataset], source: InputFile) -> Cube:
@@ -76,18 +72,13 @@ def _own_cube(file: h5py.File, found: Mapping[str, h5py.Dataset], source: InputF
 def _foreign_frames(
     file: h5py.File, found: Mapping[str, h5py.Dataset], source: InputFile, opening: Opening
 ) -> list[Frame]:
-    from hsqtool.cube.formats._container import choose_variable, frames_in
+    from hsqtool.cube.formats._container import Contents, frames_in
 
-    variables = variables_of(found, source)
-    frames = frames_in(variables, opening, source, attributes=file.attrs)
-    path = choose_variable(variables, opening.dataset).path
-    _check_written(found[path])
-    if path != "data" or "hsqtool_format" in file.attrs:
-        return frames
-    # A script may have followed hsqtool's layout without saying so.
-    fields = _stated_fields(file, found, frames[0].stored.shape[2])
-    fields = {key: value for key, value in fields.items() if key not in _OTHER_MEANINGS and value is not None}
-    return [replace(frame, stored=frame.stored.with_meta(**fields)) for frame in frames]
+    contents = Contents.of(variables_of(found, source), opening, file.attrs)
+    follows_layout = contents.data.path == "data" and "hsqtool_format" not in file.attrs  # as a script may
+    frames = frames_in(contents, opening, source, _labels(file, found) if follows_layout else None)
+    _check_written(found[contents.data.path])
+    return frames
 
 
 def _check_written(data: h5py.Dataset) -> None:
@@ -108,19 +99,24 @@ def _finished_part(file: h5py.File, variable: Variable, meta: Meta) -> tuple[Var
     return replace(variable, shape=shape, offset=None), meta.replace(extra=extra)
 
 
-def _stated_fields(file: h5py.File, found: Mapping[str, h5py.Dataset], bands: int) -> dict[str, Any]:
-    """Return the fields of `Meta` that a file holds under their own names, but for the history."""
-    wanted = {path: item for path, item in found.items() if path in PER_BAND or path.partition("/")[0] in GROUPS}
-    arrays = read_small(wanted)
-    fields: dict[str, Any] = {key: attribute(file, key) for key in SCALARS}
-    fields |= {key: arrays.get(key) for key in PER_BAND}
+def _own_meta(file: h5py.File, found: Mapping[str, h5py.Dataset], bands: int) -> Meta:
+    arrays = read_small({key: found[key] for key in PER_BAND if key in found and key != "band_name"})
+    fields: dict[str, Any] = {key: attribute(file, key) for key in SCALARS} | arrays
     for key in SETTINGS:
         value = arrays.get(key, attribute(file, key))
         fields[key] = np.full(bands, value) if value is not None and np.size(value) == 1 else value
+    return _labels(file, found).replace(**fields, history=json.loads(attribute(file, "history") or "[]"))
+
+
+def _labels(file: h5py.File, found: Mapping[str, h5py.Dataset]) -> Meta:
+    """Return the names of the bands and the groups of hsqtool's layout, which may hold text."""
+    wanted = {path: item for path, item in found.items() if path == "band_name" or path.partition("/")[0] in GROUPS}
+    arrays = read_small(wanted)
+    groups: dict[str, Any] = {}
     for group in GROUPS:
         keys = file[group] if isinstance(file.get(group), h5py.Group) else ()
-        fields[group] = {key: arrays[f"{group}/{key}"] for key in keys if f"{group}/{key}" in arrays}
-    return fields
+        groups[group] = {key: arrays[f"{group}/{key}"] for key in keys if f"{group}/{key}" in arrays}
+    return Meta(band_name=arrays.get("band_name"), **groups)
 
 
 def _plane_offsets(data: h5py.Dataset, bands: int) -> list[int] | None:
