@@ -3,9 +3,11 @@
 An ensemble of entropic descents, after EDAA (Zouaoui et al. 2023). The descent is cut short on purpose: an archetype
 is then still the mean of many similar rows, which suits a material whose spectrum varies, and not yet the oddest one.
 
-Rows of length 1 lie on a sphere, and averages of archetypes inside it. That draws the archetypes inwards: harmlessly
-where materials vary, but by degrees where distinct spectra mix with little noise. Last descents, which free the
-rows' brightness, are kept if they fit much closer, or to within noise.
+Rows of length 1 lie on a sphere, and averages of archetypes inside it. So the descent's own misfit rewards an archetype
+halfway between two unlike materials, at the cost of a rare one. The fits are compared instead by each row's distance
+to the nearest mixture of any brightness. The sphere also draws the archetypes inwards: harmlessly where materials vary,
+but by degrees where distinct spectra mix with little noise. Last descents, which free the rows' brightness, are kept if
+they fit much closer, or to within noise, or find a better set of materials.
 """
 
 from dataclasses import dataclass
@@ -19,13 +21,13 @@ from hsqtool.unmix.arrays import TINY, squares, unit
 from hsqtool.unmix.nmf import Runs
 from hsqtool.unmix.starts import purest, signal_space
 
-# EDAA's schedule and its rule for choosing among the fits.
+# EDAA's schedule.
 STEPS = 100
 _INNER_STEPS = 5
 _EVEN_JITTER = 0.1  # in the logarithms of the even start's shares
-_AS_GOOD = 1.05  # times the least absolute residual
 
-# Chosen on the simulated scenes of `benchmarks/unmixing.py varied`, seeds below 200.
+# Chosen on the scenes of `benchmarks/unmixing.py archetypes`, seeds below 200.
+_AS_GOOD = 1.02  # times the least distance; 1 to 1.03 did about as well
 _EVEN_PACES = (2, 4, 8, 4, 8, 8)  # times the inverse of the largest curvature; slower descents did not finish
 _CORNER_PACE = 4
 _CORNER_SHARPNESS = 300  # a row 4.7 degrees from a corner starts with 1/e of the corner's share
@@ -86,33 +88,28 @@ def archetypes(
     points = directions @ axes.T
 
     def run(start: _Start) -> tuple[Reals, float, int]:
-        shares, amounts = _descend(points.astype(np.float32), (say / say.mean()).astype(np.float32), start, steps)
-        spectra = shares @ directions
-        misfit = np.average(np.abs(directions - amounts.T @ spectra).mean(1), weights=say)
-        return np.maximum(spectra, 0), float(misfit), steps
+        shares = _descend(points.astype(np.float32), (say / say.mean()).astype(np.float32), start, steps)
+        spectra = np.maximum(shares @ directions, 0)
+        left = directions - nnls(spectra.T, directions.T).T @ spectra
+        return spectra, float(np.average(np.sqrt(squares(left)), weights=say)), steps
+
+    def run_all(each: list[_Start]) -> Runs:
+        return Runs(*map(np.array, zip(*ordered_map(run, each, threads=threads), strict=True)))
 
     first = _starts(rows, points, say, count, starts, np.random.default_rng(seed))
-    runs = Runs(*map(np.array, zip(*ordered_map(run, first, threads=threads), strict=True)))
+    runs = run_all(first)
     good = np.flatnonzero(runs.misfit <= _AS_GOOD * runs.misfit.min())
     # A start at a corner can cling to an odd row, so it is taken only if no even start fits about as well.
     even = [index for index in good if first[index].is_even]
     chosen = int(min(even or list(good), key=lambda index: _likeness(runs.spectra[index])))
 
-    def distance(spectra: Reals) -> float:
-        """Return the mean distance from a row to the nearest mixture of any brightness."""
-        left = directions - nnls(spectra.T, directions.T).T @ spectra
-        return float(np.average(np.sqrt(squares(left)), weights=say))
-
     near_chosen = _CORNER_SHARPNESS * unit(runs.spectra[chosen]) @ directions.T
-    # The sphere's curve can also use up an archetype that a rare material needs, so the purest rows are tried again.
-    again = [
-        _Start(log_shares, _CORNER_PACE, free_brightness=True) for log_shares in (near_chosen, first[0].log_shares)
-    ]
-    freed = [spectra for spectra, _, _ in ordered_map(run, again, threads=threads)]
+    # Every descent so far may have lost a rare material to the sphere's curve, so the purest rows are tried again.
+    freed = run_all([_Start(own, _CORNER_PACE, free_brightness=True) for own in (near_chosen, first[0].log_shares)])
     from_noise = np.average(noise[kept] * np.sqrt((rows.shape[1] - count) / squares(rows)), weights=say)
-    close_enough = max(distance(runs.spectra[chosen]) / _MUCH_CLOSER, _NOISE_ALLOWANCE * float(from_noise))
-    closer = [each for each in freed if distance(each) < close_enough]
-    return runs, chosen, min(closer, key=_likeness, default=runs.spectra[chosen])
+    is_closer = freed.misfit < max(runs.misfit[chosen] / _MUCH_CLOSER, _NOISE_ALLOWANCE * float(from_noise))
+    is_closer[1] |= _AS_GOOD * freed.misfit[1] < min(freed.misfit[0], runs.misfit[chosen])
+    return runs, chosen, min(freed.spectra[is_closer], key=_likeness, default=runs.spectra[chosen])
 
 
 def _starts(rows: Reals, points: Reals, say: Reals, count: int, starts: int, rng: np.random.Generator) -> list[_Start]:
@@ -148,8 +145,8 @@ def _shares(logarithms: Reals, axis: int) -> Reals:
     return shares
 
 
-def _descend(points: Reals, say: Reals, start: _Start, steps: int) -> tuple[Reals, Reals]:
-    """Return each row's share in each archetype, and each archetype's amount in each row: both (component, row)."""
+def _descend(points: Reals, say: Reals, start: _Start, steps: int) -> Reals:
+    """Return each row's share in each archetype, shape (component, row)."""
     columns = np.ascontiguousarray(points.T)
     log_shares = start.log_shares.astype(np.float32)
     log_amounts = np.zeros_like(log_shares)
@@ -175,7 +172,7 @@ def _descend(points: Reals, say: Reals, start: _Start, steps: int) -> tuple[Real
             log_shares += (cross - gram @ spectra) @ columns
             shares = _shares(log_shares, 1)
             spectra = shares @ points
-    return shares, amounts
+    return shares
 
 
 def _likeness(spectra: Reals) -> float:
