@@ -1,7 +1,7 @@
 """Reproduce the figures in docs/unmixing.md. The peers, scikit-learn, pyMCR and TensorLy, are in the bench extra.
 
-    python benchmarks/unmixing.py tumour | mouse | ranges | learning | varied | totals | libraries
-    python benchmarks/unmixing.py public | rank | trilinear | controls --data FOLDER
+    python benchmarks/unmixing.py tumour | mouse | ranges | learning | counts | totals | libraries
+    python benchmarks/unmixing.py public | archetypes | rank | trilinear | controls --data FOLDER
 
 Those of the first line are simulated. FOLDER holds amino-eem/amino.npz (X, conc_M, emission_nm, excitation_nm),
 carbs-raman/carbs.npz (D, C, S), samson/Samson.mat with Samson_GT.mat, oral-autofluorescence/fluorescence/*.mat, and
@@ -9,6 +9,7 @@ the stacks lambda-5dye-lsm/*.lsm.
 """
 
 import argparse
+import functools
 import logging
 import time
 import warnings
@@ -18,8 +19,9 @@ from typing import Any
 
 import numpy as np
 from scipy.io import loadmat
-from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from scipy.optimize import linear_sum_assignment
+from scipy.special import softmax
+from unmixing_scenes import peak, raw_matrices, samson_and_another, shifting_dyes, shore, varied_patches, weak_dye
 
 from hsqtool.cube import open_cube
 from hsqtool.cube.core import Cube
@@ -27,7 +29,7 @@ from hsqtool.cube.meta import Meta
 from hsqtool.cube.series import Member
 from hsqtool.report import roi
 from hsqtool.unmix import library_from_controls, unmix_mcr, unmix_nmf
-from hsqtool.unmix.arrays import paired_angles_deg, unit
+from hsqtool.unmix.arrays import paired_angles_deg, principal_axes, unit
 from hsqtool.unmix.blind import learn_nmf
 from hsqtool.unmix.components import Component
 from hsqtool.unmix.maps import Maps
@@ -37,11 +39,6 @@ from hsqtool.unmix.starts import kmeans
 from hsqtool.unmix.study import Study
 
 AXIS_NM = np.arange(420, 721, 10.0)
-
-
-def peak(axis: np.ndarray, centre: np.ndarray | float, width: np.ndarray | float) -> np.ndarray:
-    """Return a Gaussian of height 1."""
-    return np.exp(-0.5 * ((axis - centre) / width) ** 2)
 
 
 def patches(rows: int, columns: int, count: int, *, rare: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -177,53 +174,59 @@ def public(options: argparse.Namespace) -> None:
     print(f"Samson: {np.radians(paired_angles_deg(truth.T, result.unmixing.spectra).mean()):.3f} rad")
 
 
-def varied_scene(seed: int, side: int = 48, bands: int = 60) -> tuple[np.ndarray, np.ndarray]:
-    """Return patches of 3 to 5 materials, the first dark and the last rare, and their mean spectra.
+def plain_ensemble(pixels: np.ndarray, count: int, runs: int = 21) -> np.ndarray:
+    """Return the spectra of entropic archetypal analyses of unit pixels, by the schedule and rule of Zouaoui et al."""
+    rng = np.random.default_rng(0)
+    directions = unit(pixels)
+    points = (directions @ principal_axes(directions, 24)[1].T).astype("f4")
 
-    Each spectrum varies by 3 to 8% from place to place. There is shading, non-linear mixing, odd pixels and noise, and
-    for odd seeds a haze that is added to all.
-    """
-    rng = np.random.default_rng(seed)
-    count = 3 + seed % 3
+    def shares_of(logarithms: np.ndarray, axis: int) -> np.ndarray:
+        return softmax(np.maximum(logarithms - logarithms.max(axis, keepdims=True), -60), axis)
 
-    def curves(number: int) -> np.ndarray:
-        smooth = gaussian_filter1d(rng.normal(size=(number, bands)), 5)
-        return smooth / smooth.std(-1, keepdims=True)
-
-    def fields(number: int, width: float) -> np.ndarray:
-        smooth = gaussian_filter(rng.normal(size=(side, side, number)), (width, width, 0))
-        return (smooth - smooth.mean((0, 1))) / smooth.std((0, 1))
-
-    truth = np.exp(0.4 * curves(1) + 0.45 * curves(count))
-    truth /= truth.mean(1, keepdims=True)
-    truth[0] *= 0.15
-    lead = fields(count, 3)
-    lead[..., -1] -= 1.2
-    amounts = np.exp(rng.uniform(2.5, 5) * lead)
-    amounts /= amounts.sum(2, keepdims=True)
-    spread = rng.uniform(0.03, 0.08)
-    data = sum(amounts[..., [own]] * truth[own] * np.exp(spread / 2 * fields(4, 1) @ curves(4)) for own in range(count))
-    data += 0.1 * data**2 * (1 - amounts.max(2, keepdims=True))
-    data *= np.exp(0.2 * fields(1, 1))
-    data += seed % 2 * 0.006 * fields(3, 2) @ curves(3)
-    odd = rng.random((side, side)) < 0.002
-    data[odd] *= np.exp(0.3 * curves(odd.sum()))
-    return rng.normal(data, 0.008), truth
+    fits = []
+    for run in range(runs):
+        log_shares = 0.1 * rng.random((count, len(points)), "f4")
+        log_amounts = np.zeros_like(log_shares)
+        found = shares_of(log_shares, 1) @ points
+        pace = 2.0 ** (run % 7 - 3) / float(np.linalg.norm(found, 2)) ** 2
+        for _ in range(100):
+            gram, cross = found @ found.T, found @ points.T
+            for _ in range(5):
+                log_amounts += pace * (cross - gram @ shares_of(log_amounts, 0))
+            amounts = shares_of(log_amounts, 0)
+            gram, cross = amounts @ amounts.T, amounts @ points
+            for _ in range(5):
+                log_shares += pace * (count / len(points)) ** 0.5 * (cross - gram @ found) @ points.T
+                found = shares_of(log_shares, 1) @ points
+        spectra = shares_of(log_shares, 1) @ directions
+        fits.append((np.abs(directions - amounts.T @ spectra).sum(), spectra))
+    good = [spectra for misfit, spectra in fits if misfit <= 1.05 * min(misfit for misfit, _ in fits)]
+    return min(good, key=lambda spectra: np.corrcoef(spectra)[np.triu_indices(count, 1)].max())
 
 
-def varied(_: argparse.Namespace) -> None:
-    """Score the blind methods and -k auto on scenes that no constant was chosen on, which had seeds below 200."""
-    angles: dict[str, list[float]] = {"archetypal": [], "hals": []}
-    right = 0
-    for seed in range(200, 218):
-        data, truth = varied_scene(seed)
-        right += Study([scene_of(data)]).rank().components == len(truth)
+def archetypes(options: argparse.Namespace) -> None:
+    """Score the blind methods beside a plain ensemble, on 12 scenes of each kind."""
+    with_samson = functools.partial(samson_and_another, folder=options.data)
+    for name, make in {"varied patches": varied_patches, "shore": shore, "Samson and another": with_samson}.items():
+        angles: dict[str, list[float]] = {"archetypal": [], "hals": [], "plain ensemble": []}
+        for cube, truth in map(make, range(200, 212)):
+            found = [
+                unmix_nmf(cube, components=len(truth), method=method, ambiguity=False).unmixing.spectra
+                for method in ("archetypal", "hals")
+            ]
+            found.append(plain_ensemble(cube.load().reshape(-1, cube.shape[2]).astype(float), len(truth)))
+            for own, spectra in zip(angles.values(), found, strict=True):
+                own.append(np.radians(paired_angles_deg(truth, spectra).mean()))
         for method, own in angles.items():
-            found = unmix_nmf(data, components=len(truth), method=method, ambiguity=False).unmixing.spectra
-            own.append(np.radians(paired_angles_deg(truth, found).mean()))
-    for method, own in angles.items():
-        print(f"{method}: mean angle {np.mean(own):.3f} rad, and {max(own):.3f} in the worst of {len(own)} scenes")
-    print(f"-k auto is right in {right}")
+            print(f"{name}, {method}: mean angle {np.mean(own):.3f} rad, worst scene {max(own):.3f}", flush=True)
+
+
+def counts(_: argparse.Namespace) -> None:
+    """Score -k auto on 30 sets of each kind."""
+    for make in (weak_dye, shifting_dyes, raw_matrices, varied_patches, shore):
+        errors = [Study([Scene(cube)]).rank().components - len(truth) for cube, truth in map(make, range(200, 230))]
+        too_few, right, too_many = np.bincount(np.sign(errors) + 1, minlength=3)
+        print(f"{make.__name__}: right in {right}, too few in {too_few}, too many in {too_many}")
 
 
 def totals(_: argparse.Namespace) -> None:
@@ -371,7 +374,20 @@ def controls(options: argparse.Namespace) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (tumour, mouse, ranges, learning, varied, totals, libraries, public, rank, trilinear, controls)
+        for part in (
+            tumour,
+            mouse,
+            ranges,
+            learning,
+            counts,
+            totals,
+            libraries,
+            public,
+            archetypes,
+            rank,
+            trilinear,
+            controls,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)

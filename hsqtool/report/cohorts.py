@@ -23,7 +23,7 @@ _TIME_LIKE = re.compile(r"time(point)?(_.+)?")
 _REPEATS = ("repeat", "replicate", "field")
 _OF_A_SCAN = ("name", "id", *_REPEATS)  # these tell apart the scans of one animal that are averaged
 _ON_ANY_SCALE = ("background_ratio", "area_mm2")
-_NOT_SUMMARISED = (*BAND_COLUMNS, "count", "invalid", "left_out", "sd", "mean_error", "fitted", "standard_uM")
+_NOT_SUMMARISED = (*BAND_COLUMNS, "count", "invalid", "left_out", "sd", "detection_limit", "fitted", "standard_uM")
 _UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
 
 Animals = dict[Any, float]

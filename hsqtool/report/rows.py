@@ -15,7 +15,7 @@ from hsqtool.numerics.arrays import Flags
 Row = MutableMapping[str, Any]
 AXES = ("wavelength_nm", "excitation_nm")
 RESULTS = (
-    *("band", "units", "count", "invalid", "left_out", "mean", "sd", "median", "sum", "mean_error"),
+    *("band", "units", "count", "invalid", "left_out", "mean", "sd", "median", "sum", "detection_limit"),
     *("background_ratio", "net_mean", "net_sum", "fitted", "true", "standard_uM"),
     *("unbinned_sum", "area_mm2", "total", "net_total"),
 )

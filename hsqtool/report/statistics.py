@@ -186,7 +186,7 @@ class _Series:
         self._found = {key: np.empty(shape, int) for key in ("count", "invalid")}
         self._found |= {key: np.empty(shape) for key in (("left_out", *STATISTICS) if self._is_timed else STATISTICS)}
         if any(excess):
-            self._found["mean_error"] = np.full(shape, np.nan)
+            self._found["detection_limit"] = np.full(shape, np.nan)
         self._uncertainty = np.full(shape, None)
 
     def measure(self, pixel_counts: Sequence[int], threads: int | None) -> None:
@@ -232,12 +232,13 @@ class _Series:
             used = throughout[region] if region in throughout else np.ones((len(bands), counts[place]), bool)
             found: dict[str, Any] = {"invalid": keep_valid(pieces[place], used), "count": count_flags(used)}
             found["left_out"] = 1 - found["count"] / counts[place]
-            unbiased = {"mean_error": np.nan}
+            unbiased = {"detection_limit": np.nan}
             if excess := self._excess[time]:  # before the values are reordered
                 sums = excess.sums(self._regions[time][self._names[region]], bands, pieces[place], used)
                 sums[:, found["count"] == 0] = np.nan
                 unbiased["sum"] = sums[0]
-                unbiased["mean"], unbiased["mean_error"] = sums / np.maximum(found["count"], 1)
+                unbiased["mean"], standard_error = sums / np.maximum(found["count"], 1)
+                unbiased["detection_limit"] = _STANDARD_ERRORS_ABOVE_ZERO * standard_error
             statistics = summarise(loaded[place], used) if loaded else summarise_pieces(pieces[place], used)
             found.update(zip(STATISTICS, statistics, strict=True), **unbiased)
             for key, array in self._found.items():
@@ -295,8 +296,10 @@ def _background_level(row: Row) -> tuple[float, bool]:
     name = row["region"]
     scan = f"{row['name']}: " if "name" in row else ""
     standard_error = row["sd"] / math.sqrt(row["count"]) if row["count"] > 1 else 0
-    standard_error = np.fmax(standard_error, row.get("mean_error", 0))  # the sd of an abundance map is cut off at zero
-    is_clear_of_zero = row["mean"] > _STANDARD_ERRORS_ABOVE_ZERO * standard_error
+    # The sd of an abundance map is too small, as its noise is cut off at zero.
+    is_clear_of_zero = row["mean"] > np.fmax(
+        _STANDARD_ERRORS_ABOVE_ZERO * standard_error, row.get("detection_limit", 0)
+    )
     if not is_clear_of_zero:
         note(f"{scan}where the mean of {name} is within noise of zero, or below it, the ratio to it is NaN")
     elif may_be_zero(row):

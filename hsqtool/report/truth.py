@@ -254,7 +254,7 @@ class Line:
                 per_signal = np.nan
             row["mean"] = (row["mean"] - zero) * per_signal
             row["median"] = (row["median"] - zero) * per_signal
-            for spread in row.keys() & {"sd", "mean_error"}:
+            for spread in row.keys() & {"sd", "detection_limit"}:
                 row[spread] *= per_signal
             row["sum"] = row["mean"] * row["count"]
             if row.get(column := uncertainty_column(row)) is not None:

@@ -20,6 +20,7 @@ DOUBTFUL = 0.2
 MISSING = 0.05
 """So are spectra that leave more than this share of the summed spectrum unexplained."""
 _CLEAR_ERRORS = 3  # unless noise of so many standard errors accounts for it
+_ERRORS_IN_A_RANGE = 2  # from a total to the farther end of its ambiguity range; a convention
 
 
 def _tally(maps: Sequence[Maps]) -> Tally:
@@ -44,6 +45,10 @@ def fit_figures(unmixing: Unmixing, maps: Sequence[Maps], scenes: slice) -> Figu
             # The range is that of the sum over all tiles, of which the total may leave out the empty ones.
             entry["total_low"] = min(total, found.total_low[scenes, index].sum())
             entry["total_high"] = max(total, found.total_high[scenes, index].sum())
+            reach = max(total - entry["total_low"], entry["total_high"] - total)
+            entry["total_error"] = np.hypot(error[index], reach / _ERRORS_IN_A_RANGE)
+        elif np.isfinite(unmixing.learnt_from):  # the largest part of it was not sought
+            entry["total_error"] = np.nan
         components.append(entry)
     return {
         "lack_of_fit_percent": tally.lack_of_fit_percent,
@@ -62,9 +67,11 @@ def overall_figures(unmixing: Unmixing, like: Cube, maps: Sequence[Maps]) -> Fig
     for index, entry in enumerate(figures["components"]):
         entry["centre"] = centres[index]
         if found := unmixing.ambiguity:
-            spectrum = unmixing.spectra[index, used]
-            move = np.maximum(found.high[index, used] - spectrum, spectrum - found.low[index, used]).max()
-            entry["spectrum_ambiguity_percent"] = 100 * move / spectrum.max()
+            # With the fit's weights, so that bands of scatter, where the spectrum is hardly known, do not decide.
+            low, own, high = (
+                (each[index] * unmixing.weight)[used] for each in (found.low, unmixing.spectra, found.high)
+            )
+            entry["spectrum_ambiguity_percent"] = 100 * np.maximum(high - own, own - low).max() / own.max()
     return figures
 
 

@@ -108,7 +108,8 @@ class Unmixing:
 
     def totals(self, sums: TileSums) -> Totals:
         """Return each component's unbiased total over a scene."""
-        return sums.totals(self.solver, self.weight[self.weight > 0], learnt_from=self.learnt_from)
+        weight = self.weight[self.weight > 0]
+        return sums.totals(self.solver, weight, learnt_from=self.learnt_from, from_library=self.from_library)
 
     def profile_tables(self) -> tuple[Cube, Cube]:
         """Return the excitation spectra and the emission spectra of a trilinear unmixing, as named point spectra."""

@@ -139,8 +139,11 @@ class TileSums:
             out += allowed_by(np.array([code]), components) * sums.sum(0)
         return out
 
-    def totals(self, solver: Solver, weight: Reals, *, learnt_from: float) -> Totals:
-        """Fit the summed spectra with abundances of either sign. The spectra stem from `learnt_from` pixels."""
+    def totals(self, solver: Solver, weight: Reals, *, learnt_from: float, from_library: bool = False) -> Totals:
+        """Fit the summed spectra with abundances of either sign. The spectra stem from `learnt_from` pixels.
+
+        Only spectra `from_library` have a mismatch. Estimated ones take it in, and have their ambiguity instead.
+        """
         grid = self._tiling.grid(*self._scene.cube.shape[:2])
         signed = np.zeros((*grid, solver.unknowns))
         variance_per_noise = np.zeros_like(signed)
@@ -160,7 +163,7 @@ class TileSums:
         noise, mismatch = _errors_of_pixels(spectra, counts[..., 0], solver.basis)
         error_per_noise = np.sqrt(variance_per_noise / np.maximum(counts, 1))
         noise = noise[..., None] * error_per_noise
-        mismatch = mismatch[..., None] * error_per_noise
+        mismatch = mismatch[..., None] * error_per_noise * from_library
         shared_noise = 1 / math.sqrt(learnt_from)
         total, total_noise, total_mismatch, negative = np.zeros((4, solver.unknowns))
         for index in range(solver.unknowns):

@@ -122,6 +122,13 @@ def test_the_error_of_a_total_covers_a_wrong_library(rng, caplog, fault):
     assert np.isnan(spot["background_ratio"])
 
 
+def test_the_error_of_a_total_covers_the_freedom_of_estimated_spectra(rng):
+    cube, truth = over_tissue(rng, 0.2)
+    dye = unmix_nmf(cube, components=2).figures["components"][1]
+    assert dye["total_error"] >= (dye["total_high"] - dye["total"]) / 2 > 0.2 * truth
+    assert np.isnan(unmix_nmf(cube, components=2, ambiguity=False).figures["components"][1]["total_error"])
+
+
 def test_a_background_without_dye_is_not_clear_of_zero_though_its_map_varies_less_than_its_noise(rng):
     noise = rng.normal(0, 0.04, (64, 64, SPECTRA.shape[1]))
     error_of_mean = 0.04 * np.linalg.norm(np.linalg.pinv(SPECTRA[:2])[:, 1]) / 64
@@ -129,7 +136,7 @@ def test_a_background_without_dye_is_not_clear_of_zero_though_its_map_varies_les
         pixels = [1, errors * error_of_mean] @ SPECTRA[:2] + noise - noise.mean((0, 1))
         result = unmix_mcr(Cube.from_array(pixels, META), library=LIBRARY)
         (row,) = roi(result, region="all=rect:0,0,64,64", background="all", band="dye").rows
-        assert row["mean_error"] == pytest.approx(error_of_mean, rel=0.2)
+        assert row["detection_limit"] == pytest.approx(3 * error_of_mean, rel=0.2)
         assert np.isfinite(row["background_ratio"]) == is_clear
 
 
@@ -194,6 +201,23 @@ def test_auto_counts_a_weak_component_that_stands_out_and_a_rare_one_among_varia
     assert choose_rank(rows).components == 4
 
 
+def test_auto_does_not_count_shifts_that_stand_out_of_noise(rng):
+    axis = np.arange(450, 701, 4.0)
+    spectra = peak(axis, rng.normal([[520], [620]], 1, (500, 2, 1)), 25)
+    rank = choose_rank(rng.normal(np.einsum("nk,nkb->nb", rng.random((500, 2)), spectra), 3e-3))
+    assert (rank.components, rank.above_noise) == (2, 4) and rank.step[3] > 4
+    assert "taken for a shift" in rank.evidence()[-1]
+
+
+def test_auto_counts_a_weak_compound_among_variation_because_it_goes_one_way(rng):
+    rows = varying(rng, 2000, shift_nm=1)
+    amounts = 0.3 * rng.random((200, 1)) * rows[:200].max(1, keepdims=True)
+    for sign, count in ((1, 4), (rng.choice([-1, 1], (200, 1)), 3)):
+        changed = rows.copy()
+        changed[:200] += sign * amounts * peak(np.arange(63), 58, 5)
+        assert choose_rank(changed).components == count
+
+
 @needs_public_data
 def test_auto_finds_three_components_in_oral_spectra():
     files = sorted((PUBLIC_DATA / "oral-autofluorescence" / "fluorescence").glob("*.mat"))
@@ -210,6 +234,16 @@ def test_archetypes_of_varying_materials_with_a_dark_and_a_rare_one(rng):
     pixels = rng.normal(np.einsum("nk,nkb->nb", amounts, truth * np.exp(0.05 * smooth(900, 4))), 0.008)
     spectra = unmix_nmf(pixels, components=4, method="archetypal", ambiguity=False).unmixing.spectra
     assert np.radians(paired_angles_deg(truth, spectra)).max() < 0.06
+
+
+def test_no_archetype_is_spent_halfway_between_unlike_materials(rng):
+    axis = np.linspace(0, 1, 40)
+    truth = np.array([peak(axis, 0.1, 0.2), peak(axis, 0.9, 0.2), peak(axis, 0.9, 0.2) + 0.25 * peak(axis, 0.5, 0.1)])
+    share = rng.uniform(-0.3, 1.3, (1000, 1)).clip(0, 1)
+    pixels = np.vstack([share * truth[0] + (1 - share) * truth[1], np.tile(truth[2], (60, 1))])
+    pixels *= np.exp(0.05 * rng.normal(size=(len(pixels), 8)) @ np.cos(np.arange(8)[:, None] * np.pi * axis) / 2)
+    found = unmix_nmf(rng.normal(pixels, 0.01), components=3, method="archetypal", ambiguity=False).unmixing.spectra
+    assert paired_angles_deg(truth, found).max() < 4
 
 
 def test_archetypes_of_distinct_dyes_include_a_rare_one(mixture, rng):
