@@ -132,17 +132,17 @@ def ranges(_: argparse.Namespace) -> None:
 
 
 def learning(_: argparse.Namespace) -> None:
-    """Time the learning and the ambiguity search alone, on mixtures that need the longer search."""
+    """Take the CPU time of the learning and the ambiguity search alone, on mixtures that need the longer search."""
     for count in (4, 8, 12, 16):
         study = Study([scene_of(mixtures(count, 1)[2], AXIS_NM)])
-        start = time.perf_counter()
+        start = time.process_time()
         learn_nmf(study, count)
-        print(f"{time.perf_counter() - start:8.2f} s  {count} components", flush=True)
+        print(f"{time.process_time() - start:8.2f} s  {count} components", flush=True)
     axis, rng = np.linspace(400, 750, 1000), np.random.default_rng(0)
     data = rng.normal(rng.random((160, 4)) @ peak(axis, np.array([[450], [510], [560], [670]]), 30), 0.01)
-    start = time.perf_counter()
+    start = time.process_time()
     learn_nmf(Study([scene_of(data, axis)]), 4, method="mu")
-    print(f"{time.perf_counter() - start:8.2f} s  mu, 160 spectra of 1,000 bands")
+    print(f"{time.process_time() - start:8.2f} s  mu, 160 spectra of 1,000 bands")
 
 
 def public(options: argparse.Namespace) -> None:

@@ -92,12 +92,19 @@ class UnmixOptions:
     save_residual: Annotated[_File, options.file_option(help="Write each pixel's root-mean-square residual.")] = None
     seed: options.Seed = 0
 
-    def baseline(self) -> tuple[str, str] | None:
-        """Return the label and the value of ``--relative-to``."""
-        if self.relative_to is None:
-            return None
-        label, _, value = self.relative_to.partition("=")
-        return label, value
+    def keywords(self, job: Job) -> dict[str, Any]:
+        """Return the arguments that `unmix_nmf` and `unmix_mcr` both take, but for ``progress``."""
+        return {
+            "max_iterations": self.max_iterations,
+            "mask": self.mask,
+            "weights": self.weights,
+            "sample_size": self.sample_size,
+            "ambiguity": self.ambiguity,
+            "relative_to": None if self.relative_to is None else tuple(self.relative_to.split("=", 1)),
+            "seed": self.seed,
+            "reading": job.reading,
+            "threads": job.threads,
+        }
 
 
 def checked_source(job: Job, source: str, shared: UnmixOptions) -> str | list[Member]:

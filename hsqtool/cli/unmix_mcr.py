@@ -108,16 +108,8 @@ def command(
             start=start,
             stop=stop,
             tighten=tighten,
-            max_iterations=shared.max_iterations,
-            mask=shared.mask,
-            weights=shared.weights,
-            sample_size=shared.sample_size,
-            ambiguity=shared.ambiguity,
-            relative_to=shared.baseline(),
-            seed=shared.seed,
-            reading=job.reading,
-            threads=job.threads,
             progress=progress,
+            **shared.keywords(job),
         )
     unmix.write_results(job, cubes, result, shared)
     if trilinear:

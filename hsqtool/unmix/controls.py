@@ -144,7 +144,7 @@ def _sample_in(cube: Cube, besides: Reals, threads: int | None) -> Flags:
     if width < 3:
         return np.ones((height, width), bool)
     check_plane(height * width, cube.name)
-    direction = unit(besides).astype(np.float32)
+    direction = unit(besides)
 
     def brightness(_: slice, block: Block) -> Block:
         unexplained = block - (block @ direction)[..., None] * direction

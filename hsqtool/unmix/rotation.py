@@ -62,6 +62,7 @@ _PROBED_QUANTILES = (0.03, 0.97, 0.4, 0.6, 0.2, 0.8)  # of the summed spectra, i
 _PEAK_TRIALS = 32  # random mixtures, whose peaks are where a spectrum's own may move to
 _PEAK_TRIAL_MEAN = 0.5  # of their normal weights
 _WIDE = 0.5  # a range wider than this share of a spectrum's peak brings a second, longer search
+_LEAST_SAY = 0.015  # of the largest weight; the noise in bands of discounted scatter does not make a range wide
 _FEW_COMPONENTS = 8  # up to so many, that search has `_SECOND_PROBES` for each, and `_SECOND_EFFORT` times the steps
 _SECOND_PROBES = 16
 _SECOND_EFFORT = 2
@@ -328,7 +329,8 @@ def ambiguity(problem: MixtureProblem, spectra: Reals, sums: Reals) -> Ambiguity
     totals = (sums * problem.weight) @ np.linalg.pinv(region.shapes * problem.weight)
     found = _push(problem, region, totals, *_probes(region.shapes), effort=1)
     first = _ranges(problem, region, totals, found)
-    wide = (first.high - first.low).max(1) > _WIDE * region.peaks
+    has_say = problem.weight > _LEAST_SAY * problem.weight.max()
+    wide = (first.high - first.low)[:, has_say].max(1) > _WIDE * region.peaks
     if not wide.any():
         return first
     # A wide region has far corners that few probes and steps miss, and its far spectra are noisier than the near.
@@ -338,7 +340,7 @@ def ambiguity(problem: MixtureProblem, spectra: Reals, sums: Reals) -> Ambiguity
     ranges = _ranges(problem, region, totals, np.concatenate([found, more]))
     if problem.total is None:  # a peak that can be at either of two bands is taken to be possible between them
         for own in np.flatnonzero(wide):
-            tops = np.flatnonzero(ranges.high[own] >= _NEAR_PEAK * ranges.high[own].max())
+            tops = np.flatnonzero(has_say & (ranges.high[own] >= _NEAR_PEAK * ranges.high[own, has_say].max()))
             ranges.high[own, tops[0] : tops[-1]] = region.peaks[own] * ~problem.zero[own, tops[0] : tops[-1]]
     return ranges
 

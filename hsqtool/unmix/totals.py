@@ -17,6 +17,7 @@ from hsqtool.unmix.scene import ABSENT_BITS, LEFT_OUT, Scene, allowed_by, as_col
 _TILES_A_SIDE = 32  # so a source that fills 0.1% of an image is about one tile
 _LEAST_SIDE = 4  # pixels
 _MOST_VALUES = 1 << 22  # in the summed spectra of all scenes, for each combination of masks
+_SURELY_VALID = 1e16  # a sum below this holds no NaN, nor a pixel whose squares overflow float32
 _MISMATCH_ERRORS = 3  # of the summed residual's sum of squares, beyond which it is not noise
 _UNSEEN_PER_SEEN = 2  # with this, `benchmarks/unmixing.py libraries` covers two totals in three for its worst fault
 
@@ -79,7 +80,7 @@ class TileSums:
         codes = self._scene.codes(rows)
         if codes is None:
             strips = self._sum(rows, pixels.T.reshape(-1, width, self._bands), None, 0)
-            if all(np.isfinite(sums).all() for sums, _ in strips.values()):
+            if all((np.abs(sums) < _SURELY_VALID).all() for sums, _ in strips.values()):
                 return BlockSums(strips, has_gaps=False)
             codes = np.zeros(pixels.shape[1], np.int64)
         is_valid = np.isfinite(np.einsum("bn,bn->n", pixels, pixels))

@@ -30,6 +30,13 @@ def measured(amounts, rng, scatter=0.0):
     return Cube.from_array(rng.normal(values, 0.003), META)
 
 
+def test_discounted_scatter_does_not_widen_the_ranges_of_the_other_bands(rng):
+    result = unmix_nmf(measured([*np.eye(3), [1, 0.5, 0.2], [0.3, 0.9, 1]], rng, scatter=0.5), components=3)
+    ranges = result.unmixing.ambiguity
+    assert (ranges.high - ranges.low)[:, CLEAR].max() < 0.3
+    assert max(entry["spectrum_ambiguity_percent"] for entry in result.figures["components"]) < 30
+
+
 def test_three_compounds_come_from_two_mixtures_in_the_shell_as_in_python(rng):
     amounts = [[1, 0.5, 0.2], [0.3, 0.9, 1]]
     write_cube(measured(amounts, rng, scatter=5), "raw.h5")

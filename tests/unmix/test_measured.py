@@ -146,6 +146,14 @@ def test_the_noise_of_a_total_is_unknown_with_no_band_to_spare(rng):
     assert np.isnan([entry["total_error"] for entry in unmix_mcr(cube, library=library).figures["components"]]).all()
 
 
+def test_a_pixel_too_large_to_fit_is_in_no_total(rng):
+    cube, truth = over_tissue(rng, 0, noise=0.004)
+    values = cube.load()
+    values[3, 3] = 1e25
+    figures = unmix_mcr(Cube.from_array(values, META), library=LIBRARY).figures
+    assert figures["pixels_left_out"] == 1 and figures["components"][1]["total"] == pytest.approx(truth, rel=0.05)
+
+
 def test_totals_under_closure_add_up_to_the_pixels(mixture, rng):
     made = mixture(amounts=rng.dirichlet([0.3] * 3, (20, 20)), noise=0.05)
     library = Cube.from_array(made.spectra, Meta(wavelength_nm=made.axis))
