@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 LOWEST := .venv-lowest
 
-.PHONY: install demo test test-lowest lint man bench
+.PHONY: install demo test test-lowest test-slurm lint man bench
 .DELETE_ON_ERROR:
 
 install: $(INSTALLED)
@@ -34,6 +34,11 @@ $(LOWEST)/installed: pyproject.toml
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/python -m compileall -q hsqtool
 	$(LOWEST)/bin/python -m pytest -q $(TESTS)
+
+# Needs root and Slurm's packages: see tests/slurm/one-node.
+test-slurm: $(INSTALLED)
+	"$(BIN)/python" -m pip install --quiet snakemake-executor-plugin-slurm
+	tests/slurm/one-node "$(BIN)/python" -m pytest -q tests/slurm/checks.py
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
