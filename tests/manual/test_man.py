@@ -28,13 +28,14 @@ def test_pages_fit_a_terminal_without_warnings(page):
     assert "--help" in shown.stdout and "<=x" not in shown.stdout
 
 
-def test_the_wheel_installs_the_pages(tmp_path):
+def test_the_wheel_installs_the_pages_and_every_file_of_the_package(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     names = zipfile.ZipFile(wheel).namelist()
     assert sorted(name.partition(".data/data/")[2] for name in names if ".data/" in name) == [
         f"share/man/man1/{page.name}" for page in PAGES
     ]
-    assert {"hsqtool/optics/data/NOTICE", "hsqtool/report/viewer/assets/main.js"} <= set(names)
+    files = [path for path in (ROOT / "hsqtool").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert {path.relative_to(ROOT).as_posix() for path in files} <= set(names)
 
 
 @pytest.mark.parametrize(
