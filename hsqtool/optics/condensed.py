@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _kernel as kernel
 from hsqtool.optics import splitting
-from hsqtool.optics._records import Tallies
+from hsqtool.optics._kernel.records import Tallies
 from hsqtool.optics.media import Media, layered
 from hsqtool.optics.plan import Batch, Plan, Sets, Sums
 from hsqtool.optics.probe import Collection, Probe, Source, collection
@@ -232,12 +232,12 @@ class _SharedTrace:
 
     def total_sums(self, numbers: range) -> Sums:
         """Trace a batch, and score how its photons end."""
-        scores = np.zeros((len(self.media), 2, kernel.FIRST_REGION))
+        scores = np.zeros((len(self.media), 2, kernel.FIRST_FIBRE))
         listed = np.arange(numbers.start, numbers.stop, dtype=np.int64)
         for part in self._parts(listed):
             tallies = self.tracer(listed[part], ends=True, moves=True)
             end, weight, moves = _leaving(tallies)
-            by_end = weight[:, None] * (end[:, None] == np.arange(kernel.FIRST_REGION))
+            by_end = weight[:, None] * (end[:, None] == np.arange(kernel.FIRST_FIBRE))
             for members, by_layer in self._by_layer(moves[..., :1]):
                 _absorb(by_layer[:, 0], by_end, self.media.mua_per_mm, members, scores, None)
             scores[:, :, kernel.SPECULAR] += tallies.scores[:, kernel.SPECULAR]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _kernel as kernel
-from hsqtool.optics._records import Tallies
+from hsqtool.optics._kernel.records import Tallies
 from hsqtool.optics.geometry import Shape
 from hsqtool.optics.media import Media
 from hsqtool.optics.plan import Batch, Estimate, Plan, Sets, Sums
@@ -150,9 +150,8 @@ def direct_batch(
 
     def batch(numbers: range) -> Sums:
         tallies = tracer(numbers, ends=bool(resolve), accepted=bool(resolve))
-        columns = [kernel.FIRST_REGION, kernel.FIRST_REGION + media.regions]
-        totals, regions, fibres = np.split(tallies.scores, columns, axis=1)
-        sums = {"photons": tallies.launched[0], "totals": totals, "regions": regions}
+        totals, fibres = np.split(tallies.scores, [kernel.FIRST_FIBRE], axis=1)
+        sums = {"photons": tallies.launched[0], "totals": totals, "regions": tracer.region_scores(tallies)}
         sums["cut_off"] = totals[0, kernel.CUT_OFF]
         if probe:
             sums |= {"fibres": fibres, "fibre_paths": tallies.fibre_paths}

@@ -15,7 +15,7 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.settings import Number, Settings
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _kernel as kernel
-from hsqtool.optics._records import Ends, Tallies
+from hsqtool.optics._kernel.records import Ends, Tallies
 from hsqtool.optics.plan import Sums
 from hsqtool.optics.probe import Collection, Length
 from hsqtool.optics.tracer import Tracer

@@ -12,7 +12,8 @@ from hsqtool.cube.extras import install_line
 from hsqtool.numerics.arrays import Floats
 from hsqtool.numerics.compiled import make_ready
 from hsqtool.optics import _kernel as kernel
-from hsqtool.optics._records import SETUP, ZONE, Ends, Photons, Tables, Tallies, photon_type
+from hsqtool.optics._kernel import cpu
+from hsqtool.optics._kernel.records import SETUP, ZONE, Ends, Photons, Tables, Tallies
 from hsqtool.optics.geometry import Shape, Zone
 from hsqtool.optics.media import Media
 from hsqtool.optics.plan import Plan
@@ -24,7 +25,6 @@ _CELLS_IN_CACHE = 1 << 12
 _NONE = np.zeros(0, np.int64)
 _SAMPLES_ACROSS = 8
 """The collisions that sample the fluence along a crossing of a zone that does not scatter."""
-_PHOTONS = photon_type(kernel.LANES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +165,6 @@ class Tracer:
             "roulette_weight": plan.roulette_weight,
             "max_steps": plan.max_steps,
             "patience": min(patience, plan.max_steps),
-            "first_turbid": np.argmax(np.append(self.tables.zones["turbid"], 1)),
             "copies": 1,
             "na": probe.na if probe else aperture,
         }
@@ -177,7 +176,7 @@ class Tracer:
             settings |= {"group_cells": cells.size, "copies": cells.copies}
         self.setup = np.array([tuple(settings.get(name, 0) for name in SETUP.names or ())], SETUP)
         if self.device == "cpu":
-            make_ready(kernel.trace, lambda: self(range(0)), "the photon kernel")
+            make_ready(cpu.trace_photons, lambda: self(range(0)), "the photon kernel")
         else:
             require_gpu()
 
@@ -197,11 +196,11 @@ class Tracer:
         photons = Photons(count, first, listed, branches, cells.groups if cells else 1)
         tallies = self.empty_tallies(count * ends, count * moves, (count + 1) * accepted)
         if self.device == "cuda":
-            from hsqtool.optics import _cuda
+            from hsqtool.optics._kernel import gpu
 
-            _cuda.trace(self.setup, self.tables, tallies, photons)
+            gpu.trace(self.setup, self.tables, tallies, photons)
         else:
-            _trace_on_cpu(self.setup, self.tables, tallies, photons)
+            cpu.trace(self.setup, self.tables, tallies, photons)
         check_balance(tallies, count, self.device)
         return tallies
 
@@ -225,16 +224,27 @@ class Tracer:
         return Tallies(
             launched=np.zeros(1),
             gained=np.zeros(1),
-            sums=np.zeros(2 * (kernel.FIRST_REGION + regions + fibres)),
+            sums=np.zeros(2 * (kernel.FIRST_FIBRE + fibres)),
             fibre_paths=np.zeros((fibres, regions)),
             collisions=np.zeros(cells.groups * cells.copies * cells.size if cells else 0),
             exits=np.zeros(2 * cells.rings * cells.angles if cells else 0),
             ends=np.zeros((ends, len(Ends._fields)), np.float32),
             moves=np.zeros((moves, len(self.tables.cuts) - 1, 3), np.float32),
             accepted=np.zeros(accepted, np.int32),
-            books=np.zeros(kernel.LANES * regions),
+            losses=np.zeros(len(self.tables.zones) * kernel.GROUPS),
             paths=np.zeros(kernel.LANES * regions if fibres or ends or accepted else 0),
         )
+
+    def region_scores(self, tallies: Tallies) -> Floats:
+        """Return what the regions absorb, as in `Tallies.scores`. The squares come from the scatter of the groups."""
+        photons = int(tallies.launched[0])
+        groups = min(photons, kernel.GROUPS)
+        sizes = photons // groups + (np.arange(groups) < photons % groups)
+        by_group = np.zeros((len(self.tables.indices), groups))
+        np.add.at(by_group, self.tables.zones["region"], tallies.losses.reshape(-1, kernel.GROUPS)[:, :groups])
+        total = by_group.sum(axis=1)
+        variance = np.square(by_group - np.outer(total, sizes / photons)) @ (1 / sizes) / max(groups - 1, 1)
+        return np.array([total, total**2 / photons + (photons - 1) * variance])
 
     def path_lengths_mm(self, collisions: Floats) -> Floats:
         """Turn a collision tally into the weighted distance travelled in each cell, ``(group, ring, row)``."""
@@ -252,17 +262,9 @@ def require_gpu() -> None:
         raise DataError(f"no CUDA GPU can be used; use --device cpu, or check the driver and: {install_line('cuda')}")
 
 
-def _trace_on_cpu(setup: NDArray[Any], tables: Tables, tallies: Tallies, photons: Photons) -> None:
-    memory = np.zeros(_PHOTONS.itemsize + 64, np.uint8)  # vectors are quickest within one cache line
-    memory = memory[-memory.ctypes.data % 64 :][: _PHOTONS.itemsize]
-    lanes = memory.view(_PHOTONS)[0]
-    words = memory.view(np.uint32).reshape(-1, kernel.LANES)
-    kernel.trace(lanes, words, setup[0], tables, tallies, photons, np.zeros(kernel.LANES + 1, np.uint64))
-
-
 def check_balance(tallies: Tallies, photons: int, device: str) -> None:
     """Refuse a run that lost photons or light. With roulette's gains counted, only rounding is left."""
-    found = tallies.scores[0, : kernel.FIRST_REGION].sum()
+    found = tallies.scores[0, : kernel.ABSORBED].sum() + tallies.losses.sum()
     balanced = abs(found - tallies.gained[0] - photons) <= 1e-5 * max(photons, found)
     if tallies.launched[0] != photons or not balanced:
         raise DataError(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hsqtool.optics import _cuda
+from hsqtool.optics._kernel import gpu
 from hsqtool.optics.condensed import path_tracer
 from hsqtool.optics.fluorescence import fluorescence
 from hsqtool.optics.geometry import Inclusion, Shape
@@ -73,6 +73,6 @@ def jobs(plan):
 
 if __name__ == "__main__":
     np.seterr(all="ignore")
-    _cuda.THREADS_PER_BLOCK, _cuda.MIN_BLOCKS, _cuda.MAX_BLOCKS = 2, 3, 3  # each is a Python thread here
+    gpu.THREADS_PER_BLOCK, gpu.MIN_BLOCKS, gpu.MAX_BLOCKS = 2, 3, 3  # each is a Python thread here
     results = [jobs(Plan(48, roulette_weight=0.2, device=device, threads=2)) for device in ("cpu", "cuda")]
     Path(sys.argv[1]).write_bytes(pickle.dumps(results))

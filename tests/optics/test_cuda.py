@@ -13,9 +13,9 @@ from numba import cuda
 from support import refused, shell
 
 from hsqtool.cube.errors import DataError
-from hsqtool.optics import _cuda, tracer
-from hsqtool.optics._kernel import ABSORBED
-from hsqtool.optics._records import Photons
+from hsqtool.optics import tracer
+from hsqtool.optics._kernel import cpu, gpu
+from hsqtool.optics._kernel.records import Photons
 from hsqtool.optics.media import layered
 from hsqtool.optics.plan import Plan
 from hsqtool.optics.probe import Source
@@ -41,23 +41,23 @@ def test_kernel_compiles_to_ptx(monkeypatch):
     monkeypatch.setattr(cuda.dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
     run = tracer.Tracer(MEDIUM, Source(), Plan())
     photons, drawn = Photons(1, 0, np.zeros(0, np.int64), np.zeros(0, np.int64), 1), np.zeros(4, np.int32)
-    arguments = (run.setup, run.tables, _cuda.with_copies(run.empty_tallies(), 4), photons, drawn)
-    types = tuple(map(_cuda._trace_photons.typeof_pyval, arguments))
-    ptx, _ = cuda.compile_ptx(_cuda.trace_photons, types, cc=(9, 0), device=False, **_cuda.OPTIONS)
+    arguments = (run.setup, run.tables, gpu.with_copies(run.empty_tallies(), 4), photons, drawn)
+    types = tuple(map(gpu._trace_photons.typeof_pyval, arguments))
+    ptx, _ = cuda.compile_ptx(gpu.trace_photons, types, cc=(9, 0), device=False, **gpu.OPTIONS)
     assert ".entry" in ptx and re.search(r"(atom|red)\S*\.add\.f64", ptx)
     assert ".local" not in ptx  # the photon stays in registers
 
 
 @pytest.mark.parametrize("fault", ["photons", "light", "nan"])
 def test_a_device_that_loses_photons_or_light_is_caught(fault, monkeypatch):
-    sound = tracer._trace_on_cpu
+    sound = cpu.trace
 
     def faulty(setup, tables, tallies, photons):
         sound(setup, tables, tallies, photons._replace(total=max(0, photons.total - (fault == "photons"))))
-        tallies.scores[0, ABSORBED] *= {"photons": 1, "light": 0.9999, "nan": np.nan}[fault]
+        tallies.losses[:] *= {"photons": 1, "light": 0.9999, "nan": np.nan}[fault]
 
     simulate(MEDIUM, plan=Plan(1000))
-    monkeypatch.setattr(tracer, "_trace_on_cpu", faulty)
+    monkeypatch.setattr(cpu, "trace", faulty)
     with pytest.raises(DataError, match="of 1,000 photons"):
         simulate(MEDIUM, plan=Plan(1000))
 

@@ -13,7 +13,9 @@ from numba.extending import overload
 from numpy.typing import NDArray
 
 from hsqtool.optics import _kernel as kernel
-from hsqtool.optics._records import Photons, Tables, Tallies, photon_type
+from hsqtool.optics._kernel import flight, scores, sides, source
+from hsqtool.optics._kernel.arithmetic import add, between, per_photon
+from hsqtool.optics._kernel.records import Photons, Tables, Tallies, photon_type
 
 THREADS_PER_BLOCK, MIN_BLOCKS, MAX_BLOCKS = 128, 128, 1024
 PHOTONS_PER_THREAD = 8
@@ -22,13 +24,12 @@ STEPS_AT_ONCE = 8
 """A thread with an event waits for up to this many steps, so that its warp settles several events together."""
 MAX_COPIED_VALUES, MAX_BOOKS = 1 << 18, 1 << 22
 OPTIONS = {"fastmath": True}
-SHARED = ("launched", "gained", "sums", "fibre_paths", "collisions", "exits")
-BOOKS = ("books", "paths")
+SHARED = ("launched", "gained", "sums", "fibre_paths", "collisions", "exits", "losses")
 _PHOTON = photon_type(1)
 _LAUNCHING = threading.Lock()
 
 
-@overload(kernel.add, target="cuda", strict=False)
+@overload(add, target="cuda", strict=False)
 def _atomic_add(array: Any, index: Any, value: Any) -> Any:
     return lambda array, index, value: cuda.atomic.add(array, index, value)
 
@@ -47,81 +48,95 @@ def trace_photons(setups: Any, tables: Any, copies: Any, photons: Any, drawn: An
         copies.ends,
         copies.moves,
         copies.accepted,
-        copies.books,
+        copies.losses[copy],
         copies.paths,
     )
     p = cuda.local.array(1, _PHOTON)[0]
     regions = len(tables.indices)
-    kernel.prepare(p, 0, cuda.grid(1) * regions, cuda.threadIdx.x % setup.copies, setup, tables.zones)
-    for page in range(p.book[0], p.book[0] + regions):
-        tallies.books[page] = 0
-        if len(tallies.paths):
-            tallies.paths[page] = 0
-    p.event[0] = kernel.EMPTY
+    source.prepare(p, 0, cuda.grid(1) * regions, cuda.threadIdx.x % setup.copies, setup, tables.zones)
+    for page in range(p.book[0], p.book[0] + regions if len(tallies.paths) else 0):
+        tallies.paths[page] = 0
     while True:
         if p.event[0] == kernel.EMPTY:
             slot = np.int64(cuda.atomic.add(drawn, block, 1)) * len(drawn) + block
             if slot >= photons.total:
                 return
             _start(p, setup, tables, photons, slot)
-        _advance(p, setup, tables, tallies, photons)
-        if p.event[0] != kernel.NO_EVENT:
-            _settle(p, setup, tables, tallies)
-        if p.event[0] == kernel.ENDED:
-            if len(tallies.exits):
-                kernel.locate_exit(p, 0, setup.per_dr, setup.last_ring, setup.angles)
-            if len(tallies.paths):
-                kernel.report(p, 0, setup, tables, tallies)
-            kernel.finish(p, 0, regions, tallies)
+        for _ in range(STEPS_AT_ONCE):
+            if p.event[0] <= kernel.LAUNCHED:
+                _fly(p, setup, tables, tallies, photons)
+        if p.event[0] == kernel.AT_BOUNDARY:
+            _cross(p, setup, tables, tallies)
+        if between(p.event[0], kernel.NEEDS_ROULETTE, kernel.LEAVING):
+            _end(p, setup, tables, tallies)
 
 
-@kernel.per_photon
+@per_photon
 def _start(p: Any, setup: Any, tables: Any, photons: Any, slot: Any) -> None:
-    kernel.assign(p, 0, setup, photons, slot)
+    source.assign(p, 0, setup, photons, slot)
     if setup.radius > 0 or setup.lowest_cosine < 1:
         gaussian, lambertian = setup.gaussian != 0, setup.lambertian != 0
-        kernel.aim(p, 0, setup.radius, setup.hole, setup.offset, gaussian, setup.lowest_cosine, lambertian)
+        source.aim(p, 0, setup.radius, setup.hole, setup.offset, gaussian, setup.lowest_cosine, lambertian)
     if setup.shaped:
-        kernel.place(p, 0, setup, tables.zones)
-    kernel.start_records(p, 0, tables)
-    kernel.launch(p, 0, setup.patience)
+        source.place(p, 0, setup, tables.zones)
+    else:
+        flight.fetch(p, 0, tables.zones)
+    source.start_records(p, 0, tables)
+    source.launch(p, 0, setup.patience)
 
 
-@kernel.per_photon
-def _advance(p: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> None:
-    """Step until an event, or `STEPS_AT_ONCE` times."""
-    for _ in range(STEPS_AT_ONCE):
-        if len(tables.phases):
-            kernel.look_up_turn(p, 0, tables)
+@per_photon
+def _fly(p: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> None:
+    """Turn a photon that has collided, and move it to its next collision."""
+    if len(tables.phases):
+        flight.look_up_turn(p, 0, tables)
+    flight.draw(p, 0)
+    flight.scatter(p, 0)
+    if setup.shaped:
+        sides.find_sides(p, 0)
+    flight.step(p, 0, setup.roulette_weight)
+    if len(tallies.collisions):
+        scores.locate(p, 0, setup.per_dr, setup.last_ring, setup.per_dz, setup.rows, setup.stretched != 0)
+        add(tallies.collisions, p.cell[0], np.float64(p.deposit[0]))
+    if len(tallies.moves):
+        scores.record_move(p, 0, tables, tallies.moves)
+    flight.fork(p, 0, tables, photons)
+
+
+@per_photon
+def _cross(p: Any, setup: Any, tables: Any, tallies: Any) -> None:
+    if setup.shaped:
+        sides.meet_shape(p, 0, setup, tables.zones)
+    flight.reach_boundary(p, 0, setup.roulette_weight, False)
+    flight.meet_boundary(p, 0, np.int32(len(tables.zones)))
+    if len(tallies.moves):
+        scores.record_move(p, 0, tables, tallies.moves)
+    if between(p.event[0], kernel.CROSSING, kernel.PASSING_SIDE):
+        _book(p, tables, tallies)
+        flight.fetch(p, 0, tables.zones)
         if setup.shaped:
-            kernel.find_sides(p, 0)
-        kernel.draw(p, 0, len(tables.phases) > 0)
-        kernel.step(p, 0, setup.roulette_weight)
-        kernel.scatter(p, 0)
-        if len(tallies.collisions):
-            kernel.locate(p, 0, setup.per_dr, setup.last_ring, setup.per_dz, setup.rows, setup.stretched != 0)
-            kernel.add(tallies.collisions, p.cell[0], np.float64(p.deposit[0]))
-        if p.event[0] != kernel.NO_EVENT:
-            break
-        kernel.fork(p, 0, tables, photons)
-        if len(tallies.moves):
-            kernel.record_move(p, 0, tables, tallies.moves)
+            sides.fetch_sides(p, 0, tables.zones)
+        flight.enter(p, 0)
 
 
-@kernel.per_photon
-def _settle(p: Any, setup: Any, tables: Any, tallies: Any) -> None:
-    if setup.shaped and p.event[0] == kernel.AT_BOUNDARY:
-        kernel.meet_shape(p, 0, setup, tables.zones)
-    kernel.meet_boundary(p, 0)
-    if len(tallies.moves) and p.stride[0] > 0:
-        kernel.record_move(p, 0, tables, tallies.moves)
-    kernel.settle(p, 0, np.int32(len(tables.zones)), setup.roulette_weight, setup.max_steps)
-    if p.event[0] != kernel.NO_EVENT:
-        kernel.book(p, 0, tallies.books, tallies.paths)
-        kernel.fetch(p, 0, tables.zones)
-        kernel.enter(p, 0, setup.first_turbid)
-        if setup.shaped:
-            kernel.copy_sides(p, 0, tables.zones)
+@per_photon
+def _book(p: Any, tables: Any, tallies: Any) -> None:
+    scores.book(p, 0, tallies)
+    if len(tallies.paths):
+        scores.book_path(p, 0, tables.zones, tallies.paths)
+
+
+@per_photon
+def _end(p: Any, setup: Any, tables: Any, tallies: Any) -> None:
+    flight.settle(p, 0, np.int32(len(tables.zones)), setup.roulette_weight, setup.max_steps)
+    if p.event[0] != kernel.ENDED:
+        return
+    if len(tallies.exits):
+        scores.locate_exit(p, 0, setup.per_dr, setup.last_ring, setup.angles)
+    _book(p, tables, tallies)
+    if len(tallies.paths):
+        scores.report(p, 0, setup, tables, tallies)
+    scores.finish(p, 0, tallies)
 
 
 _trace_photons = cuda.jit(**OPTIONS)(trace_photons)
@@ -145,9 +160,9 @@ def trace(setup: NDArray[Any], tables: Tables, tallies: Tallies, photons: Photon
         return cuda.to_device(array, stream=stream)
 
     host = with_copies(tallies, blocks)._asdict()
-    pages = blocks * THREADS_PER_BLOCK * regions
-    books = {name: cuda.device_array(pages if host.pop(name).size else 0, np.float64, stream=stream) for name in BOOKS}
-    copies = Tallies(**{name: send(tally) for name, tally in host.items()}, **books)
+    pages = blocks * THREADS_PER_BLOCK * regions if host.pop("paths").size else 0
+    paths = cuda.device_array(pages, np.float64, stream=stream)
+    copies = Tallies(**{name: send(tally) for name, tally in host.items()}, paths=paths)
     arguments = (
         send(setup),
         Tables(*map(send, tables)),

@@ -1,23 +1,41 @@
-"""What the photon kernel reads and writes. These are part of its signature, so a change here renews numba's cache.
+"""What the photon kernel reads and writes.
 
 The kernel knows a medium as *zones*. In flat layers, each layer is one zone. A well's wall and inclusions cut the
 layers into slabs, and each slab into concentric zones; see `geometry`. A *region* is the layer or inclusion that
 a zone is made of.
 """
 
+import zlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+_VERSION = zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+"""numba's cache watches only a kernel's own file and its signature, so a field of `SETUP` is named after them all."""
+FETCHED = (
+    "thickness",
+    "free_path",
+    "loss",
+    "g",
+    "ratio_up",
+    "ratio_down",
+    "grid_offset",
+    "last_row",
+    "first_row",
+    "turbid",
+)
+"""The fields that a photon copies from its zone, on entering it."""
 _PHOTON_FIELDS = {
     "f4": (
         "x y z ux uy uz "  # z is measured from the top of the photon's zone
-        "weight spent "  # the weight at the last event, and what collisions have taken since
+        "weight rounding "  # the true weight is the first less the second
+        "entry_weight entry_rounding "  # those on entering this zone, with what roulette has added since
         "path lost "  # the distance gone and the weight lost in this zone
-        "rounding gained "  # what float32 has added to the weight, and what roulette has
-        "turn spin tabulated "  # the variates of the next deflection and the last azimuth; `turn` through a table
-        "depth cosine first_sine second_sine "  # the next step's length in free paths, and its deflection
+        "gained "  # what roulette has added to the weight
+        "depth "  # what is left of the flight, in free paths
+        "turn cosine first_sine second_sine "  # the variate of the next deflection, and the deflection
         "stride deposit "  # the last step's length and collision weight
         "thickness free_path loss g ratio_up ratio_down grid_offset last_row "  # copied from the zone
         "inner_square inner_round inner_centre outer_square outer_round outer_centre "  # and its curved sides
@@ -25,8 +43,8 @@ _PHOTON_FIELDS = {
         "start_x start_y start_ux start_uy start_uz entry_ratio "  # the ray that arrives at the surface
         "specular boost last_x last_y last_z fork_square"
     ),
-    "u4": "s0 s1 s2 s3 cell first_row group_cell copy_cell slot",
-    "i4": "event end age age_limit zone next_zone jump slab turbid entered forks outward collided book page",
+    "u4": "s0 s1 s2 s3 cell first_row group_cell copy_cell slot account",
+    "i4": "event end age age_limit zone next_zone jump slab turbid entered forks outward book",
 }
 
 
@@ -63,7 +81,8 @@ SETUP = _record(
         "radius hole offset lowest_cosine "  # of the source; a hole is a share of its area
         "roulette_weight na per_fibre_bin per_dz per_dr last_ring"
     ),
-    i4="gaussian lambertian shaped max_steps patience stretched rows angles group_cells copies first_turbid",
+    i4="gaussian lambertian shaped max_steps patience stretched rows angles group_cells copies",
+    u1=f"version_{_VERSION}",
 )
 
 
@@ -100,8 +119,10 @@ class Tallies(NamedTuple):
     ends: NDArray[np.float32]  # (photon, field of `Ends`)
     moves: NDArray[np.float32]  # (photon, slab, 3): path length, and displacement in x and y
     accepted: NDArray[np.int32]  # (1 + photon,): how many left the top within the aperture, then their slots
-    books: NDArray[np.float64]  # (lane, region), flat: the weight that a live photon has lost
-    paths: NDArray[np.float64]  # and its path length, which the fibres and the per-photon tallies need
+    losses: NDArray[np.float64]  # (zone, group), flat: the weight lost, by a photon's slot modulo `GROUPS`
+    paths: NDArray[
+        np.float64
+    ]  # (lane, region), flat: a live photon's path length, which the fibres and the per-photon tallies need
 
     @property
     def scores(self) -> NDArray[np.float64]:
