@@ -1,5 +1,6 @@
 import itertools
 import os
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -82,6 +83,16 @@ def test_refusals(datasets, options, message):
     save(**datasets)
     with pytest.raises(DataError, match=f"^x.h5: .*{message}"):
         open_cube("x.h5", **options)
+
+
+def test_a_damaged_heap_does_not_hang_the_library():
+    write_cube(Cube.from_array(DATA, Meta(units="counts")), "x.h5")
+    content = bytearray(Path("x.h5").read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    Path("x.h5").write_bytes(content)
+    with pytest.raises(DataError, match=r"^x.h5: damaged.*heap"):
+        open_cube("x.h5")
 
 
 def test_a_later_format_is_refused():

@@ -119,6 +119,14 @@ def test_nd2():
         open_cube("x.nd2", frame=2).read()
 
 
+def test_a_lost_nd2_frame_is_not_a_black_one():
+    write_nd2("x.nd2", [0 * CUBE, CUBE], planned=2)
+    Path("x.nd2").write_bytes(Path("x.nd2").read_bytes().replace(b"ImageDataSeq|1!", b"ImageDataSeq|7!"))
+    assert not open_cube("x.nd2", frame=0).read().any()
+    with pytest.raises(DataError, match="image 1 is missing"):
+        open_cube("x.nd2", frame=1).read()
+
+
 @pytest.mark.parametrize(("is_calibrated", "size_mm"), [(True, 0.00065), (False, None)])
 def test_nd2_pixel_size(is_calibrated, size_mm):
     write_nd2("x.nd2", [CUBE], planned=1, is_calibrated=is_calibrated)

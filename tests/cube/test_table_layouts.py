@@ -165,6 +165,8 @@ def test_a_stage_map_becomes_an_image():
         ("Integration time: 1'500.5 ms\n", "", 1500.5),
         ("Exposure time (s): .5\n", "", 500),
         ("Exposure time (s): 1/60\n", "", None),
+        ("Exposure Time (secs): 2\nNumber of Accumulations: 1\n", "", 2000),
+        ("Exposure Time (secs): 2\nNumber of Accumulations: 10\n", "", None),
     ],
 )
 def test_the_exposure(above, below, expected):
@@ -403,6 +405,7 @@ def test_raman_shifts_along_the_top_name_the_bands():
         ("skin,500,620,480\nliver,700,810,650\n", "line 1: holds values"),
         ("400,20,10,\n410,5,6,7\n420,8,9,3\n", "has 4 cells where the table has 3"),
         ("wavelength,I,replicate\n400,0,1\n410,0,1\n400,0,2\n410,0,2\n", "any could be the values"),
+        ("wavelength,mouse,I\n400,1,5\n410,,6\n400,2,7\n410,2,8\n", "line 2: starts a spectrum"),
         ("dose,wavelength,I\n1,400,5\n1,410,6\n2,401,7\n2,411,8\n", "different wavelengths"),
     ],
 )

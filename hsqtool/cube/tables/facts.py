@@ -17,6 +17,7 @@ _EXPOSURE = re.compile(
 _AMOUNT = re.compile(r"\s*(?P<number>[.,]?\d(?:e[-+]?\d|[\d.,]|[^\w;|\t]\d)*)\s*(?P<unit>[a-z]*)", re.I)
 """It takes in all digits that one sign joins, so that ``1/60`` or ``1 000`` is never cut down to 1."""
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+_ACCUMULATIONS = re.compile(r"#?\s*number of accumulations\W+(\d{1,9})\W*$", re.I)
 _COUNTS_IN_MS = re.compile(r"#IntegrationTime\b|ENLIGHTEN Version")  # Thorlabs and Wasatch give no unit
 _AXIS_STATEMENTS = (
     re.compile(r"#?\s*(?:x[ _-]?(?:axis)?[ _]?units?|axisunit\[1\])\W+(\w.*)", re.I),
@@ -87,6 +88,9 @@ def states_exposure(row: Row) -> bool:
 def exposures_ms(table: Table, rows: Iterable[Row], decimal_mark: Callable[[], str]) -> list[float]:
     """Return the exposures that some rows state, in order. If one cannot be read, that is noted and none is."""
     lines = [spell_micro(table.separator.join(row.cells)) for row in rows]
+    if any(int(found[1]) > 1 for found in map(_ACCUMULATIONS.match, lines) if found):
+        note(f"{table.name}: its accumulations may be summed or averaged, so the exposure that it states is not used")
+        return []
     usual_unit = "ms" if any(map(_COUNTS_IN_MS.match, lines)) else ""
     exposures = []
     for line in lines:

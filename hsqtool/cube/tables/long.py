@@ -44,11 +44,15 @@ def label_columns(layout: Layout) -> list[int]:
 
 
 def _is_alike_in_every_band(cells: NDArray[Any], bands: Codes) -> bool:
-    """Tell whether each value of a column comes equally often with every band, as a label's does."""
+    """Tell whether a column's values come equally often with every band, as a label's do.
+
+    Half of the rows are enough, so that a label with a gap or a slip stays one, and is then refused by its line.
+    """
     values = np.unique(cells, return_inverse=True)[1]
     band_count = bands.max() + 1
     pairs, counts = np.unique(values * band_count + bands, return_counts=True)
-    return bool((counts * band_count == np.bincount(values)[pairs // band_count]).all())
+    is_alike = counts * band_count == np.bincount(values)[pairs // band_count]
+    return bool(2 * np.isin(values, pairs[~is_alike] // band_count).sum() <= len(values))
 
 
 def _numbered(texts: list[str]) -> Codes:

@@ -1,7 +1,8 @@
 """The cells of an Excel sheet, as a table. Formulas are never run: their saved results are read."""
 
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -104,14 +105,27 @@ def _chosen_title(book: Any, wanted: str | None, name: str) -> str:
 
 
 def _rows(results: Any, formulas: Any, name: str, percent_signs: bool) -> Iterator[Row]:
-    for line, (row, typed_row) in enumerate(zip(_cells(results, name), _cells(formulas, name), strict=True), 1):
-        for cell, typed in zip(row, typed_row, strict=True):
-            if typed.data_type == "f" and cell.value is None and cell.data_type == "n":
+    from openpyxl.cell.read_only import EMPTY_CELL  # type: ignore[import-untyped, unused-ignore]
+
+    blanks: defaultdict[int, list[int]] = defaultdict(list)
+    for line, row in enumerate(_cells(results, name), 1):
+        for column, cell in enumerate(row):
+            if cell.value is None and cell.data_type == "n" and cell is not EMPTY_CELL:
+                blanks[line].append(column)
+        yield Row(line, [_text(cell, percent_signs) for cell in row])
+    if blanks:
+        _refuse_unsaved_results(formulas, blanks, name)
+
+
+def _refuse_unsaved_results(formulas: Any, blanks: Mapping[int, list[int]], name: str) -> None:
+    """Read a sheet again, to tell its `blanks`, by line and column, from formulas that were never computed."""
+    for line, row in enumerate(_cells(formulas, name), 1):
+        for cell in (row[column] for column in blanks.get(line, ())):
+            if cell.data_type == "f":
                 raise DataError(
-                    f"{name}: the formula in {typed.coordinate} has no saved result, and hsqtool runs none;"
+                    f"{name}: the formula in {cell.coordinate} has no saved result, and hsqtool runs none;"
                     " open the workbook in a spreadsheet and save it"
                 )
-        yield Row(line, [_text(cell, percent_signs) for cell in row])
 
 
 def _text(cell: Any, percent_signs: bool) -> str:

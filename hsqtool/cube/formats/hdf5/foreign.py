@@ -8,9 +8,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hsqtool.cube.errors import reading
 from hsqtool.cube.formats._container.pixel_size import MOST_COORDINATES
 from hsqtool.cube.formats._variables import NETCDF_FILL, ReadPiece, Variable, plain_value
+from hsqtool.cube.formats.hdf5.guarded import opened
 from hsqtool.cube.formats.hdf5.store import BARE_DIMENSION, attribute
 from hsqtool.cube.inputs import InputFile
 from hsqtool.cube.limits import MAX_BANDS
@@ -18,7 +18,7 @@ from hsqtool.cube.limits import MAX_BANDS
 
 @contextmanager
 def _opened(source: InputFile, path: str) -> Iterator[ReadPiece]:
-    with reading(source.name, "HDF5"), h5py.File(source.file, "r") as file:
+    with opened(source) as file:
         yield file[path].__getitem__
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from hsqtool.cube import layout
 from hsqtool.cube.core import Cube
-from hsqtool.cube.errors import DataError, reading
+from hsqtool.cube.errors import DataError
 from hsqtool.cube.formats._contract import Frame, NotACube, Opening, Origin
 from hsqtool.cube.formats._variables import Variable, check_size, cubes_of
 from hsqtool.cube.formats.hdf5.foreign import as_variable, variables_of
+from hsqtool.cube.formats.hdf5.guarded import opened
 from hsqtool.cube.formats.hdf5.store import attribute, datasets, read_small
 from hsqtool.cube.inputs import InputFile
 from hsqtool.cube.meta import GROUPS, PER_BAND, SCALARS, SETTINGS, Meta, check_format
@@ -21,7 +22,7 @@ from hsqtool.cube.meta import GROUPS, PER_BAND, SCALARS, SETTINGS, Meta, check_f
 
 def read_frames(source: InputFile, opening: Opening) -> list[Frame]:
     """Open the cube in an HDF5 file, or each frame of a four-dimensional dataset."""
-    with reading(source.name, "HDF5"), h5py.File(source.file, "r") as file:
+    with opened(source) as file:
         check_readable(file, source, salvage=opening.salvage)
         found = datasets(file)
         if is_own(file, found, opening):
@@ -129,7 +130,7 @@ def _plane_offsets(data: h5py.Dataset, bands: int) -> list[int] | None:
 
 def origin(opening: Opening) -> Origin:
     """Tell what an existing file is."""
-    with h5py.File(opening.seekable().file, "r") as file:
+    with opened(opening.seekable()) as file:
         if attribute(file, "kind") == "model":
             return Origin.MODEL
         if "hsqtool_format" not in file.attrs or not json.loads(attribute(file, "history") or "[]"):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.formats._contract import Frame, Opening
@@ -62,11 +63,21 @@ def _pieces(file: Any, page: int) -> Iterator[Piece]:
     if page >= stated.sequenceCount:  # the library would give zeros
         raise DataError(f"its acquisition stopped after {stated.sequenceCount} images, before those of this cube")
     shape = (stated.channelCount, stated.heightPx, stated.widthPx, file.components_per_channel)
-    frame = np.moveaxis(file.read_frame(page).reshape(shape), 0, 2)
+    stored = file.read_frame(page)
+    if _is_made_up(stored):
+        raise DataError(f"its image {page} is missing, or does not fit in the file; it is damaged or was cut short")
+    frame = np.moveaxis(stored.reshape(shape), 0, 2)
     row_values = frame[0].size
     step = rows_per_piece(row_values, frame.dtype)
     for top in range(0, len(frame), step):
         yield Piece(page, top * row_values, frame[top : top + step].copy())
+
+
+def _is_made_up(frame: NDArray[Any]) -> bool:
+    """Tell the zeros that the library gives for a frame that it cannot find from a view of the file's bytes."""
+    while isinstance(frame.base, np.ndarray):
+        frame = frame.base
+    return frame.base is None and not frame.any()
 
 
 def _of_channels(file: Any) -> dict[str, Any]:
