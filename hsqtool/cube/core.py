@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -32,6 +33,14 @@ VALUES_IN_FLIGHT = 12 << 20
 """Values in all the blocks that threads work on at once, which bounds the memory."""
 _SAMPLED_VALUES = 1 << 19
 _SAMPLED_ROWS = (3, 64)  # at least, and at most
+
+
+class BandsApart(ABC):
+    """A `Fetch` of values that are stored band by band, so that some bands can be read without the others."""
+
+    @abstractmethod
+    def of_bands(self, index: NDArray[np.intp]) -> Fetch:
+        """Return the `Fetch` of these bands alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,7 +265,11 @@ class Cube:
         if np.array_equal(chosen, np.arange(count)):
             return self
         shape = (*self.shape[:2], len(chosen))
-        return self.part(shape, self.meta.take_bands(chosen), each_block(self.fetch, lambda block: block[..., chosen]))
+        if isinstance(self.fetch, BandsApart):
+            fetch = self.fetch.of_bands(chosen)
+        else:
+            fetch = each_block(self.fetch, lambda block: block[..., chosen])
+        return self.part(shape, self.meta.take_bands(chosen), fetch)
 
     def read(self, start: int = 0, stop: int | None = None) -> Block:
         """Return some rows, by default all, in the stored type."""

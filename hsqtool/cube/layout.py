@@ -3,11 +3,13 @@
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hsqtool.cube.core import Block, Cube, Fetch, Shape, as_stored
+from hsqtool.cube.core import BandsApart, Block, Cube, Fetch, Shape, as_stored
 from hsqtool.cube.errors import DataError, about
 from hsqtool.cube.inputs import InputFile, raw_bytes
 
@@ -46,20 +48,31 @@ def row_major(source: InputFile, offset: int, shape: Shape, dtype: np.dtype[Any]
     return lambda start, stop: lambda: read(start, stop)
 
 
-def band_major(planes: Sequence[tuple[InputFile, int]], shape: Shape, dtype: np.dtype[Any]) -> Fetch:
-    """Read one image per band, each at its own offset in its own file."""
-    _, columns, bands = shape
+@dataclass(frozen=True)
+class _Planes(BandsApart):
+    planes: Sequence[tuple[InputFile, int]]
+    columns: int
+    dtype: np.dtype[Any]
 
-    def read(start: int, stop: int) -> Block:
-        block = np.empty((bands, stop - start, columns), dtype)
+    def __call__(self, start: int, stop: int) -> Callable[[], Block]:
+        return lambda: self._read(start, stop)
+
+    def of_bands(self, index: NDArray[np.intp]) -> Fetch:
+        return _Planes([self.planes[band] for band in index], self.columns, self.dtype)
+
+    def _read(self, start: int, stop: int) -> Block:
+        block = np.empty((len(self.planes), stop - start, self.columns), self.dtype)
         buffer = raw_bytes(block)
         size = block[0].nbytes
-        skip = start * columns * dtype.itemsize
-        for band, (source, offset) in enumerate(planes):
+        skip = start * self.columns * self.dtype.itemsize
+        for band, (source, offset) in enumerate(self.planes):
             source.read_at(offset + skip, buffer[band * size : (band + 1) * size])
         return as_stored(block.transpose(1, 2, 0))
 
-    return lambda start, stop: lambda: read(start, stop)
+
+def band_major(planes: Sequence[tuple[InputFile, int]], shape: Shape, dtype: np.dtype[Any]) -> Fetch:
+    """Read one image per band, each at its own offset in its own file."""
+    return _Planes(planes, shape[1], dtype)
 
 
 def contiguous(source: InputFile, offset: int, shape: Shape, dtype: np.dtype[Any], order: str) -> Fetch:

@@ -165,16 +165,18 @@ def _computed(expressions: Sequence[Expression], cubes: Mapping[str, Cube]) -> C
         if len(expressions) > 1 and meaning.count > 1:
             raise DataError(f"several expressions give one band each, but {each.text[:60]!r} gives {meaning.count}")
     _check_scales(cubes, numbers, is_band_by_band=meanings[0].count > 1)
-    main = cubes[MAIN]
+    used = {name: _bands_used(name, numbers) or [0] for name in cubes}  # a cube that is not used still gives the pixels
+    among_used = {bands: np.searchsorted(used[bands.cube], chosen).tolist() for bands, chosen in numbers.items()}
+    main, *others = (cube.select_bands(used[name]) for name, cube in cubes.items())
 
     def compute(*blocks: Block) -> Block:
         named = dict(zip(cubes, blocks, strict=True))
-        results = [evaluate(each.tree, named, numbers) for each in expressions]
+        results = [evaluate(each.tree, named, among_used) for each in expressions]
         whole = [np.broadcast_to(result, (*blocks[0].shape[:2], result.shape[2])) for result in results]
         return np.concatenate(whole, axis=2)
 
-    meta = _meta(expressions, meanings, main)
-    result = main.derive(compute, *list(cubes.values())[1:], meta=meta, bands=sum(each.count for each in meanings))
+    meta = _meta(expressions, meanings, cubes[MAIN])
+    result = main.derive(compute, *others, meta=meta, bands=sum(each.count for each in meanings))
     held = len(cubes) + max(blocks_held(each.tree) for each in expressions)
     return result.replace(row_cost=result.row_cost * math.ceil(held / _USUAL_BLOCKS_HELD))
 
@@ -183,12 +185,17 @@ def _numbers(bands: CubeBands, cube: Cube) -> list[int]:
     return list(range(cube.shape[2])) if bands.selector is None else band_numbers(cube, bands.selector)
 
 
+def _bands_used(name: str, numbers: Mapping[CubeBands, list[int]]) -> list[int]:
+    """Return, in order, the bands of one cube that any selection takes."""
+    return sorted({number for bands, chosen in numbers.items() if bands.cube == name for number in chosen})
+
+
 def _check_scales(cubes: Mapping[str, Cube], numbers: Mapping[CubeBands, list[int]], *, is_band_by_band: bool) -> None:
     """Refuse bands, or cubes of one quantity, that a setting scales differently, however the formula mixes them."""
     alike: dict[str | None, list[Cube]] = {}
     for name, cube in cubes.items():
-        own = {bands: chosen for bands, chosen in numbers.items() if bands.cube == name}
-        used = sorted(set().union(*own.values()))
+        own = [bands for bands in numbers if bands.cube == name]
+        used = _bands_used(name, numbers)
         stays_apart = is_band_by_band and all(bands.selector is None and not bands.is_reduced for bands in own)
         if not stays_apart and (setting := uneven_setting(cube, used)):
             raise DataError(

@@ -133,7 +133,7 @@ class _Measurable:
             **{key: axis[numbers] for key, axis in cube.meta.per_band().items() if key in AXES},
             "units": np.array([band_units(cube, number) for number in numbers], object),
         }
-        return cls(cube.values().select_bands(needed), len(numbers), columns, holders)
+        return cls(cube.select_bands(needed).values(), len(numbers), columns, holders)
 
     def reported_cube(self) -> Cube:
         return self.cube.select_bands(np.arange(self.reported))

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+from studies import hsq
 from support import load_h5, refused, save_envi, shell
 
 from hsqtool import Cube, DataError, Meta, open_cube, read_series, write_cube, write_table
@@ -61,6 +62,17 @@ def test_an_open_file_is_added_to(name):
 def test_the_data_of_an_envi_result_is_no_other_output():
     write_cube(Cube.from_array([[1.0]]), "a.h5")
     assert "two outputs" in refused("hsqtool convert a.h5 -o b.hdr --report b.img", 2)
+
+
+@pytest.mark.parametrize("line", ["view a.hdr -o a.html", *(f"plot a.hdr -o a.{kind}" for kind in ("pdf", "svg"))])
+def test_a_figure_is_replaced_even_if_it_is_named_as_an_envi_cube(line):
+    write_cube(Cube.from_array(np.ones((4, 4, 1))), "a.hdr")
+    hsq(line, line)
+
+
+def test_another_programs_pdf_is_kept():
+    Path("paper.pdf").write_bytes(b"%PDF-1.4\n<< /Creator (Writer) >>\n")
+    assert "is kept" in refused("hsqtool plot a.h5 -o paper.pdf")
 
 
 def test_the_manifest_of_an_acquisition_is_kept_and_any_other_replaced():

@@ -9,6 +9,7 @@ from support import PUBLIC_DATA, needs_public_data
 
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
+from hsqtool.cube.inputs import InputFile
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
 
@@ -135,3 +136,13 @@ def test_real_headers():
     np.testing.assert_array_equal(corn.read(), stored.reshape(31, 580, 43).transpose(0, 2, 1))
     assert open_cube(PUBLIC_DATA / "envi-headers/speclib_berlin/library_berlin.sli").shape == (75, 1, 177)
     assert open_cube(PUBLIC_DATA / "envi-headers/ftir_wavenumbers/example2.hdr").meta.wavelength_nm is None
+
+
+def test_chosen_planes_are_read_without_the_others(monkeypatch):
+    pair(old="bip", new="bsq", data=DATA.transpose(2, 0, 1).copy())
+    cube = open_cube("x.hdr")
+    sizes = []
+    read_at = InputFile.read_at
+    monkeypatch.setattr(InputFile, "read_at", lambda file, at, to: sizes.append(len(to)) or read_at(file, at, to))
+    np.testing.assert_array_equal(cube.select_bands([-1, 0]).read(), DATA[..., [2, 0]])
+    assert sum(sizes) == DATA[..., :2].nbytes

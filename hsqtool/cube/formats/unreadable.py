@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from hsqtool.cube.errors import DataError
-from hsqtool.cube.formats._contract import Evidence, Format, Frame, Opening
+from hsqtool.cube.formats._contract import Evidence, Format, Frame, Opening, Origin
 
 _AS_TEXT = "export it as text or CSV"
 _AS_TIFF = "export it as TIFF"
 _WITH_FIJI = "open it in Fiji with Bio-Formats, and save it as OME-TIFF"
 _UNPACK = "unpack it first"
+_PDF = b"%PDF-"
+_PDF_FIGURE_MARK = b"/Creator (Matplotlib"
 
 
 class _Kind(NamedTuple):
@@ -43,7 +45,7 @@ _KINDS = (
         (),
         (b"\xff\xd8\xff",),
     ),
-    _Kind("a PDF document", "export the numbers as CSV", (), (b"%PDF-",)),
+    _Kind("a PDF document", "export the numbers as CSV", (), (_PDF,)),
     _Kind("compressed", _UNPACK, (".zip", ".7z", ".tar"), (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")),
     _Kind("bare values", "put its ENVI header beside it, with .hdr", (".raw", ".img", ".bil", ".bip", ".bsq")),
 )
@@ -61,6 +63,16 @@ def _refuse(opening: Opening) -> list[Frame]:
     raise DataError(f"{opening.name}: is {kind.what}, which hsqtool does not read; {kind.way_out}")
 
 
+def _origin(opening: Opening) -> Origin:
+    """Of all these kinds, hsqtool writes only figures as PDF."""
+    is_figure = opening.start.startswith(_PDF) and _PDF_FIGURE_MARK in opening.path.read_bytes()
+    return Origin.RESULT if is_figure else Origin.FOREIGN
+
+
 FORMAT = Format(
-    suffixes=(), evidence=Evidence.SUSPICION, recognises=lambda opening: bool(_kind_of(opening)), read=_refuse
+    suffixes=(),
+    evidence=Evidence.SUSPICION,
+    recognises=lambda opening: bool(_kind_of(opening)),
+    read=_refuse,
+    origin=_origin,
 )

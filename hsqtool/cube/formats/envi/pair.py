@@ -7,7 +7,11 @@ from hsqtool.cube.errors import DataError
 from hsqtool.cube.inputs import files_named
 
 _DATA_SUFFIXES = ("", ".img", ".dat", ".sli", ".hyspex", ".raw", ".bin", ".bip", ".bil", ".bsq", ".cube")
-_OTHER_FORMATS = (".hdr", ".h5", ".hdf5", ".tif", ".tiff", ".csv", ".txt", ".json", ".png", ".jpg", ".xml", ".log")
+_OTHER_FORMATS = (
+    *(".hdr", ".h5", ".hdf5", ".tif", ".tiff", ".csv", ".txt", ".json", ".xml", ".log", ".mco"),
+    *(".png", ".jpg", ".jpeg", ".pdf", ".svg", ".html", ".htm"),
+)
+"""Namesakes that are never a header's data. They include every kind of file that a command writes."""
 
 
 def is_header_name(path: Path) -> bool:
