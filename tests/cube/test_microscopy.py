@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from support import PUBLIC_DATA, needs_public_data
 from vendor_files import write_lif, write_nd2
 
 from hsqtool.cube.errors import DataError
-from hsqtool.cube.reader import open_cube
+from hsqtool.cube.reader import AS_STATED, open_cube
 
 STACK = np.arange(3 * 6 * 8, dtype="u2").reshape(3, 6, 8)
 CUBE = STACK.transpose(1, 2, 0)
@@ -98,14 +99,13 @@ def test_lif_channels_of_a_camera():
 
 
 @needs_public_data
-def test_a_real_lif(caplog):
+def test_a_real_lif():
     import liffile
 
     path = PUBLIC_DATA / "vendor-binaries/sweep.lif"
     cube = open_cube(path, dataset="x_y_z_t_lambdaEmi", frame=14)
     np.testing.assert_array_equal(cube.read(), liffile.imread(path, image=2)[1, :, 3].transpose(1, 2, 0))
-    assert cube.meta.wavelength_nm.tolist() == list(range(550, 600, 5))
-    assert "centres are 2.5 nm higher" in caplog.text
+    assert cube.meta.wavelength_nm.tolist() == [552.5 + 5 * step for step in range(10)]  # windows of 550-555 to 595-600
 
 
 def test_nd2():
@@ -117,6 +117,16 @@ def test_nd2():
     assert (stated["band_name"][0], stated["saturation_level"]) == ("dye 500", 4095)
     with pytest.raises(DataError, match="stopped after 2 images"):
         open_cube("x.nd2", frame=2).read()
+
+
+def test_a_file_is_not_opened_again_for_each_frame(monkeypatch):
+    import nd2
+
+    write_nd2("x.nd2", [CUBE + time for time in range(8)], planned=8)
+    frames = AS_STATED.open_frames("x.nd2")
+    monkeypatch.setattr(nd2, "ND2File", opener := Mock(wraps=nd2.ND2File))
+    np.testing.assert_array_equal([frame.read() for frame in frames], [CUBE + time for time in range(8)])
+    assert opener.call_count == 2
 
 
 def test_a_lost_nd2_frame_is_not_a_black_one():

@@ -412,3 +412,8 @@ def test_raman_shifts_along_the_top_name_the_bands():
 def test_values_and_labels_do_not_change_places(text, message):
     with pytest.raises(DataError, match=message):
         cube_of(text)
+
+
+def test_a_blank_does_not_make_the_values_a_label():
+    cube = cube_of("wavelength,I,mouse\n400,0,1\n410,0,1\n400,5,2\n410,6,2\n")
+    assert cube.read()[:, 0].tolist() == [[0, 0], [5, 6]]

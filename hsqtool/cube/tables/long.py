@@ -15,6 +15,7 @@ from hsqtool.cube.tables.names import describes_bands, is_condition, is_excitati
 from hsqtool.cube.tables.tags import Labels
 
 Codes = NDArray[np.intp]
+_LEAST_LABEL_SHARE = 0.5  # a label with a gap or a slip stays one, and is then refused by its line
 
 
 def is_long(layout: Layout) -> bool:
@@ -39,20 +40,17 @@ def label_columns(layout: Layout) -> list[int]:
     cells = dict(zip(numeric, body.numbers(numeric).T, strict=True))
     cells |= {column: _numbered(own) for column, own in zip(texts, body.texts(texts), strict=True)}
     bands = _band_of_rows(layout)
-    varying = {column for column in cells if not _is_alike_in_every_band(cells[column], bands)}
+    varying = {column for column in cells if _share_like_a_label(cells[column], bands) < _LEAST_LABEL_SHARE}
     return [column for column in columns if column not in varying or _is_named_label(layout, column)]
 
 
-def _is_alike_in_every_band(cells: NDArray[Any], bands: Codes) -> bool:
-    """Tell whether a column's values come equally often with every band, as a label's do.
-
-    Half of the rows are enough, so that a label with a gap or a slip stays one, and is then refused by its line.
-    """
+def _share_like_a_label(cells: NDArray[Any], bands: Codes) -> float:
+    """Return the share of rows whose value in a column comes equally often with every band."""
     values = np.unique(cells, return_inverse=True)[1]
     band_count = bands.max() + 1
     pairs, counts = np.unique(values * band_count + bands, return_counts=True)
     is_alike = counts * band_count == np.bincount(values)[pairs // band_count]
-    return bool(2 * np.isin(values, pairs[~is_alike] // band_count).sum() <= len(values))
+    return float(np.isin(values, pairs[~is_alike] // band_count, invert=True).mean())
 
 
 def _numbered(texts: list[str]) -> Codes:
@@ -61,12 +59,14 @@ def _numbered(texts: list[str]) -> Codes:
 
 
 def _less_flat_spectra(layout: Layout, labelling: list[int]) -> list[int]:
-    """Return the label columns, less that of the values if the spectra are flat, and so look like labels too."""
+    """Return the label columns, less that of the values if most spectra are flat, and so look like labels too."""
     body = layout.body
     measured = [column for column in other_columns(layout) if _may_be_values(layout, column)]
     if not measured or not set(measured) <= set(labelling):
         return labelling
-    unnamed = [column for column in measured if not is_condition(body.keys[column])] or measured
+    bands = _band_of_rows(layout)
+    uneven = [column for column in measured if _share_like_a_label(body.column(column), bands) < 1] or measured
+    unnamed = [column for column in uneven if not is_condition(body.keys[column])] or uneven
     choices = [column for column in unnamed if column > layout.axis] or unnamed
     if len(choices) > 1:
         raise DataError(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.formats._contract import Frame, Opening
-from hsqtool.cube.formats._microscopy import library, path_of
+from hsqtool.cube.formats._microscopy import PageDecoder, library, path_of
 from hsqtool.cube.formats._named_axes import COLOUR_NAMES, AxisKind, StoredAxis
 from hsqtool.cube.formats._stack import Piece, Stack, chosen_image, full_scale, rows_per_piece
 from hsqtool.cube.meta import Meta
@@ -132,11 +132,6 @@ def _chosen_scene(file: Any, image: Element, dataset: str | None) -> _Scene:
 
 
 def _stack(scene: _Scene, image: Element, name: str, reopen: Callable[[], Any]) -> Stack:
-    def decode(pages: Sequence[int]) -> Iterator[Piece]:
-        with reading(name, _WHAT), reopen() as file:
-            for page in pages:
-                yield from scene.pieces(file, page)
-
     channels = image.findall("Dimensions/Channels/Channel")
     axes = []
     for letter, steps in scene.steps.items():
@@ -155,7 +150,7 @@ def _stack(scene: _Scene, image: Element, name: str, reopen: Callable[[], Any]) 
         axes=axes,
         dtype=scene.dtype,
         page_size=scene.rows * scene.columns * scene.colours,
-        decode=decode,
+        decode=PageDecoder(name, _WHAT, reopen, scene.pieces),
         meta=Meta(camera="staring", saturation_level=level),
     )
 

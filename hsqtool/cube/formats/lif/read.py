@@ -1,14 +1,14 @@
 """Leica LIF files, through liffile. One plane is read at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from hsqtool.cube.errors import DataError, note, reading
+from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.formats._contract import Frame, Opening
-from hsqtool.cube.formats._microscopy import library, path_of
+from hsqtool.cube.formats._microscopy import PageDecoder, library, path_of
 from hsqtool.cube.formats._named_axes import COLOUR_NAMES, AxisKind, StoredAxis
 from hsqtool.cube.formats._stack import Piece, Stack, chosen_image, full_scale
 from hsqtool.cube.meta import Meta
@@ -38,14 +38,14 @@ def read_frames(opening: Opening) -> list[Frame]:
     liffile = library("liffile", opening, _WHAT)
     path = path_of(opening, _WHAT)
 
-    def decode(pages: Sequence[int]) -> Iterator[Piece]:
-        with reading(opening.name, _WHAT), liffile.LifFile(path, squeeze=False) as file:
-            image = file.images[number]
-            for page in pages:
-                steps = map(int, np.unravel_index(page, [1, *outer.values()])[1:])
-                yield Piece(page, 0, image.frame(**dict(zip(outer, steps, strict=True))))
+    def reopen() -> Any:
+        return liffile.LifFile(path, squeeze=False)
 
-    with reading(opening.name, _WHAT), liffile.LifFile(path, squeeze=False) as file:
+    def pieces(file: Any, page: int) -> Iterator[Piece]:
+        steps = map(int, np.unravel_index(page, [1, *outer.values()])[1:])
+        yield Piece(page, 0, file.images[number].frame(**dict(zip(outer, steps, strict=True))))
+
+    with reading(opening.name, _WHAT), reopen() as file:
         number = chosen_image([image.path for image in file.images], opening.dataset)
         image = file.images[number]
         _check_readable(image)
@@ -54,10 +54,10 @@ def read_frames(opening: Opening) -> list[Frame]:
         bits = min(int(channel.get("Resolution", 0)) for channel in depths)
         stack = Stack(
             name=opening.name,
-            axes=[_axis(image, letter, opening.name) for letter in (*outer, *image.frames.frame_sizes)],
+            axes=[_axis(image, letter) for letter in (*outer, *image.frames.frame_sizes)],
             dtype=image.dtype,
             page_size=math.prod(image.frames.frame_shape),
-            decode=decode,
+            decode=PageDecoder(opening.name, _WHAT, reopen, pieces),
             of_pages=_exposures_ms(image, outer),
             meta=Meta(
                 camera="staring",
@@ -78,14 +78,14 @@ def _check_readable(image: Any) -> None:
         raise DataError(f"{image.path} is not stored image by image; export it as OME-TIFF")
 
 
-def _axis(image: Any, letter: str, name: str) -> StoredAxis:
+def _axis(image: Any, letter: str) -> StoredAxis:
     size = image.sizes[letter]
     stated: dict[str, Any] = {}
     if letter in _SPECTRAL_FIELDS and letter in image.coords:
         stated[_SPECTRAL_FIELDS[letter]] = (image.coords[letter] * _NM_PER_M).round(6)
-    if letter == "λ" and (width_nm := _window_width_nm(image)):
+    if "wavelength_nm" in stated and (width_nm := _window_width_nm(image)):
         stated["fwhm_nm"] = [width_nm] * size
-        note(f"{name}: its wavelengths are where Leica's windows start; their centres are {width_nm / 2:g} nm higher")
+        stated["wavelength_nm"] += width_nm / 2  # Leica's axis is where each window starts
     if letter == "S" and size == len(COLOUR_NAMES):
         stated["band_name"] = COLOUR_NAMES
     return StoredAxis(_KINDS.get(letter, AxisKind.OTHER), size, stated)

@@ -1,7 +1,7 @@
 """Nikon ND2 files, through nd2. A page is one of its frames, which holds every channel of each pixel."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.formats._contract import Frame, Opening
-from hsqtool.cube.formats._microscopy import library, path_of
+from hsqtool.cube.formats._microscopy import PageDecoder, library, path_of
 from hsqtool.cube.formats._named_axes import AxisKind, StoredAxis
 from hsqtool.cube.formats._stack import Piece, Stack, full_scale, rows_per_piece
 from hsqtool.cube.formats.nd2 import JPEG_2000
@@ -29,11 +29,6 @@ def read_frames(opening: Opening) -> list[Frame]:
     nd2 = library("nd2", opening, _WHAT)
     path = path_of(opening, _WHAT)
 
-    def decode(pages: Sequence[int]) -> Iterator[Piece]:
-        for page in pages:  # closing the file gives back the memory that it maps
-            with reading(opening.name, _WHAT), nd2.ND2File(path) as file:
-                yield from _pieces(file, page)
-
     with reading(opening.name, _WHAT), nd2.ND2File(path) as file:
         stated = file.attributes
         in_a_page = [
@@ -48,7 +43,7 @@ def read_frames(opening: Opening) -> list[Frame]:
             + in_a_page,
             dtype=file.dtype,
             page_size=math.prod(axis.size for axis in in_a_page),
-            decode=decode,
+            decode=PageDecoder(opening.name, _WHAT, lambda: nd2.ND2File(path), _pieces),
             meta=Meta(
                 camera="staring",
                 saturation_level=full_scale(stated.bitsPerComponentSignificant, file.dtype),
