@@ -45,7 +45,8 @@ class Body:
         names = [plain_text(cell) for cell in header.cells] if header else []
         if header and len(rows) and axis_columns(names) and not is_number(rows[0].cell(axis)):
             holds_units(table, names, rows[0])  # refuses a unit that contradicts the name
-        rows = rows[(rows.widths > axis) & ~rows.matching("#", is_comment) & ~_repeats_of(header, rows)]
+        kept = (rows.widths > axis) & ~rows.matching("#", is_comment) & ~_repeats_of(header, rows)
+        rows = rows if kept.all() else rows[kept]  # a copy takes 16 bytes a row
         title = _with_unit(names[axis] if axis < len(names) else "")
         on_axis = rows.where(axis, lambda cell: is_number(cell) or without_unit(cell, title) != cell)
         if header is None:

@@ -151,10 +151,9 @@ def _share_of_values(row: Row) -> float:
     return numeric_share(Row(row.line, [without_nm(cell) for cell in row.cells[:50] if cell])) ** 2
 
 
-def _marked_numbers(rows: Rows, columns: Sequence[int]) -> Iterator[str]:
+def _marked_numbers(batches: Iterable[list[str]]) -> Iterator[str]:
     """Give the numbers that have a point or a comma, leaving out most repeats."""
-    for _, batch in rows.in_batches(columns):
-        cells: list[str] = batch.ravel().tolist()
+    for cells in batches:
         yield from (cell for cell in dict.fromkeys(cells) if ("." in cell or "," in cell) and is_number(cell))
 
 
@@ -210,7 +209,7 @@ class Table:
     def decimal_mark(self, rows: Rows) -> str:
         """Decide the decimal mark of some rows from the cells that can be read in only one way."""
         doubtful = ""
-        for number in _marked_numbers(rows, range(rows.widths.max(initial=0))):
+        for number in _marked_numbers(rows.all_cells()):
             if mark := _sure_mark(number):
                 return mark
             if not doubtful and ("," in number or self.separator == ";"):
@@ -250,7 +249,8 @@ class Table:
         check_extent(len(rows), len(rows) * len(columns), self.name)
         packed = rows if isinstance(rows, Rows) else Rows.of(rows, self.name)
         # These columns count first, since a label such as 1.2 need not be a number. Title rows say nothing.
-        mark = next(filter(None, map(_sure_mark, _marked_numbers(packed, columns))), None) or self.decimal_mark(packed)
+        own = _marked_numbers(cells.ravel().tolist() for _, cells in packed.in_batches(columns))
+        mark = next(filter(None, map(_sure_mark, own)), None) or self.decimal_mark(packed)
         out = np.empty((len(packed), len(columns)))
         for part, cells in packed.in_batches(columns):
             values = _plain_numbers(cells.ravel().tolist(), mark)

@@ -108,13 +108,24 @@ class Rows(Sequence[Row]):
         [[['b', 'a'], ['', 'c']]]
         """
         wanted = np.asarray(columns, np.intp)
-        step = max(1, _CELLS_AT_ONCE // max(len(wanted), int(self.widths.max(initial=1))))
-        for first in range(0, len(self), step):
-            part = slice(first, first + step)
+        for part in self._parts(len(wanted)):
             widths = self.widths[part, None]
             cells = np.array(self[part]._text().split(_END_OF_CELL), object)  # the last is empty
             starts = np.cumsum(widths, axis=0) - widths
             yield part, cells[np.where(wanted < widths, starts + wanted, -1)]
+
+    def all_cells(self) -> Iterator[list[str]]:
+        """Give the cells of a few rows at a time, one after another."""
+        return (self[part]._text().split(_END_OF_CELL)[:-1] for part in self._parts(1))
+
+    def _parts(self, least_width: int) -> Iterator[slice]:
+        """Divide the rows into runs of about `_CELLS_AT_ONCE` cells, counting each row as at least so wide."""
+        ends = np.cumsum(np.maximum(self.widths, least_width), dtype=np.int64)
+        first = 0
+        while first < len(self):
+            stop = int(np.searchsorted(ends, ends[first] + _CELLS_AT_ONCE))
+            yield slice(first, stop)
+            first = stop
 
     def _text(self) -> str:
         """Return the packed cells, copying neighbouring rows in one piece."""
