@@ -1,5 +1,6 @@
 """How the library speaks: exceptions for bad input, and notes."""
 
+import errno
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,8 @@ def reading(name: str, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # parsers raise almost anything on damaged bytes
-            if isinstance(error, DataError) or (isinstance(error, OSError) and error.errno):
+            # A damaged offset makes a parser seek before the file's start, which the system calls invalid.
+            is_of_the_system = isinstance(error, OSError) and error.errno not in (None, 0, errno.EINVAL)
+            if isinstance(error, DataError) or is_of_the_system:
                 raise
             raise DataError(f"damaged or cut short, not readable as {what} ({error})") from error

@@ -9,9 +9,9 @@ from typing import Any
 import h5py
 from numpy.typing import NDArray
 
-from hsqtool.cube.errors import DataError, reading
+from hsqtool.cube.errors import DataError
 from hsqtool.cube.formats import Origin
-from hsqtool.cube.formats.hdf5 import store
+from hsqtool.cube.formats.hdf5 import guarded, store
 from hsqtool.cube.inputs import InputFile, PathLike
 from hsqtool.cube.meta import FORMAT, check_format
 from hsqtool.cube.output.files import Outputs, joining
@@ -48,7 +48,7 @@ def write_model(model: ModelFile, path: PathLike, *, force: bool = False, output
 def read_model(path: PathLike | InputFile) -> ModelFile:
     """Read a model."""
     source = (path if isinstance(path, InputFile) else InputFile.open(path)).spooled()
-    with reading(source.name, "a model"), h5py.File(source.file, "r") as file:
+    with guarded.opened(source, "a model") as file:
         if store.attribute(file, "kind") != "model":
             raise DataError("is not a model; 'hsqtool train' makes one")
         check_format(file.attrs["hsqtool_format"])

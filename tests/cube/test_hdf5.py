@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import load_h5, shell
+from support import load_h5, refused, shell
 
 from hsqtool.cube.core import Cube
-from hsqtool.cube.errors import DataError
+from hsqtool.cube.errors import DataError, reading
 from hsqtool.cube.formats.hdf5.write import frame
 from hsqtool.cube.meta import Meta
+from hsqtool.cube.model import ModelFile, read_model, write_model
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
 
@@ -87,12 +88,21 @@ def test_refusals(datasets, options, message):
 
 def test_a_damaged_heap_does_not_hang_the_library():
     write_cube(Cube.from_array(DATA, Meta(units="counts")), "x.h5")
-    content = bytearray(Path("x.h5").read_bytes())
-    first_object = content.index(b"GCOL") + 16
-    content[first_object : first_object + 16] = bytes(16)
-    Path("x.h5").write_bytes(content)
-    with pytest.raises(DataError, match=r"^x.h5: damaged.*heap"):
-        open_cube("x.h5")
+    write_model(ModelFile("dualband", {}), "model.h5")
+    for path, read in (("x.h5", open_cube), ("model.h5", read_model)):
+        content = bytearray(Path(path).read_bytes())
+        first_object = content.index(b"GCOL") + 16
+        content[first_object : first_object + 16] = bytes(16)
+        Path(path).write_bytes(content)
+        with pytest.raises(DataError, match=rf"^{path}: damaged.*heap"):
+            read(path)
+    assert "heap" in refused("cat x.h5 | hsqtool info")
+
+
+def test_a_seek_to_a_damaged_offset_is_damage():
+    Path("x.npz").touch()
+    with pytest.raises(DataError, match="damaged"), reading("x.npz", "NumPy"), open("x.npz", "rb") as file:
+        file.seek(-1)
 
 
 def test_a_later_format_is_refused():

@@ -4,12 +4,11 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import h5py
 
 from hsqtool.cube.errors import reading
-from hsqtool.cube.inputs import InputFile
 
 # A global heap holds texts and references. It and each of its objects start with 16 bytes, the last 8 being a length.
 _HEAP_SIGNATURE = b"GCOL\x01"
@@ -18,10 +17,21 @@ _ALIGNMENT = 8
 _FREE_SPACE = 0  # the number of the object whose length includes its start
 
 
+class Source(Protocol):
+    """Bytes that can be read at any position: a file, or the start of a pipe."""
+
+    name: str
+
+    @property
+    def size(self) -> int: ...
+
+    def read_at(self, offset: int, buffer: memoryview, /) -> None: ...
+
+
 class _Guarded(io.RawIOBase):
     """A file that checks what the library is about to parse."""
 
-    def __init__(self, source: InputFile) -> None:
+    def __init__(self, source: Source) -> None:
         self._source = source
         self._size = source.size
         self._position = 0
@@ -56,7 +66,7 @@ class _Guarded(io.RawIOBase):
 
 
 @contextmanager
-def opened(source: InputFile, what: str = "HDF5") -> Iterator[h5py.File]:
+def opened(source: Source, what: str = "HDF5") -> Iterator[h5py.File]:
     """Give a file for reading. Errors from inside name it as `errors.reading` does."""
     with reading(source.name, what), h5py.File(_Guarded(source), "r") as file:
         yield file

@@ -3,16 +3,14 @@
 import io
 import math
 from collections.abc import Callable
-from typing import Any
 
-import h5py
 import numpy as np
 
 from hsqtool.cube.core import Block, Cube, as_stored, stored_type
-from hsqtool.cube.errors import DataError, reading
+from hsqtool.cube.errors import DataError
 from hsqtool.cube.formats._contract import Frame, Opening
 from hsqtool.cube.formats._variables import Variable, cube_shape
-from hsqtool.cube.formats.hdf5 import read
+from hsqtool.cube.formats.hdf5 import guarded, read
 from hsqtool.cube.formats.hdf5.store import datasets
 from hsqtool.cube.inputs import InputFile, raw_bytes
 from hsqtool.cube.meta import Meta
@@ -25,12 +23,12 @@ def _cut(name: str) -> DataError:
     return DataError(f"{name}: the stream was cut short; the command before this one failed, or the copy is partial")
 
 
-class _Header(io.RawIOBase):
+class _Header:
     """The start of a pipe, buffered as far as h5py asks, posing as the whole file."""
 
     def __init__(self, pipe: InputFile, start: bytes) -> None:
         self.pipe = pipe
-        self.position = 0
+        self.name = pipe.name
         self.taken = bytearray(start)
         if len(self.taken) < _SUPERBLOCK_BYTES:
             raise _cut(pipe.name)
@@ -38,24 +36,16 @@ class _Header(io.RawIOBase):
         version = self.taken[8]
         width = self.taken[13 if version < 2 else 9]
         at = {0: 24, 1: 28}.get(version, 12) + 2 * width
-        self.length = int.from_bytes(self.taken[at : at + width], "little")
+        self.size = int.from_bytes(self.taken[at : at + width], "little")
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.length)[whence]
-        return self.position
-
-    def tell(self) -> int:
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        end = self.position + len(buffer)
+    def read_at(self, offset: int, buffer: memoryview) -> None:
+        end = offset + len(buffer)
         if end > MAX_HEADER_BYTES:
             raise OverflowError("metadata lies too far into the stream")
         self.taken += self.pipe.take(end - len(self.taken))
-        part = self.taken[self.position : end]
-        buffer[: len(part)] = part
-        self.position += len(part)
-        return len(part)
+        if len(self.taken) < end:
+            raise _cut(self.name)
+        buffer[:] = self.taken[offset:end]
 
 
 class _Rows:
@@ -113,7 +103,7 @@ def read_frames(pipe: InputFile, opening: Opening) -> list[Frame]:
         shape = cube_shape(variable, "yxb")
         return [Frame(Cube(shape, stored_type(variable.dtype), meta, rows.fetch, pipe.name, drain=rows.drain))]
     whole = pipe.spooled(bytes(header.taken))
-    if whole.size < header.length:
+    if whole.size < header.size:
         raise _cut(pipe.name)
     return read.read_frames(whole, opening)
 
@@ -122,7 +112,7 @@ def _streamed(header: _Header, opening: Opening) -> tuple[Variable, Meta, int] |
     """Return the cube on a pipe and where its rows start, if they can be read as they come."""
     pipe = header.pipe
     try:
-        with reading(pipe.name, "HDF5"), h5py.File(header, "r") as file:
+        with guarded.opened(header) as file:
             read.check_readable(file, pipe, salvage=False)
             found = datasets(file)
             if not read.is_own(file, found, opening):
@@ -130,5 +120,5 @@ def _streamed(header: _Header, opening: Opening) -> tuple[Variable, Meta, int] |
             variable, meta = read.describe_own(file, found, pipe)
     except DataError:
         return None  # the whole file may be readable, and otherwise gives the better message
-    offset = header.length - variable.size * variable.dtype.itemsize
+    offset = header.size - variable.size * variable.dtype.itemsize
     return (variable, meta, offset) if variable.offset == offset <= MAX_HEADER_BYTES else None
