@@ -1,7 +1,7 @@
 # How wide must a spot be to treat the bottom of a tumour, and how sure is that? The scene is spot.toml.
 include ../common.mk
 
-SIMULATE := hsqtool mc-simulate $(if $(SMALL),--photons 40000)
+SIMULATE := hsqtool mc-simulate $(if $(SMALL),--target-error 10%)
 
 all: $(addprefix $(OUT)/,axis.png isodose.png axis.csv unsure.json)
 

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.settings import Number, Settings
 from hsqtool.numerics.arrays import Floats
-from hsqtool.optics.direct import RINGS_NEAR_AXIS, GridTallies, beam_area_mm2, widest_ring_mm
+from hsqtool.optics.axis import Curve, beam_area_mm2
 from hsqtool.optics.geometry import Shape
 from hsqtool.optics.media import Media
 from hsqtool.optics.plan import Estimate
@@ -26,12 +26,15 @@ _DEEPEST_MM = 100
 _FEWEST_BINS = 100
 _CLEAR_ERRORS = 3
 _BINS_IN_A_PENETRATION_DEPTH = 4
+_RINGS_IN_A_RADIUS = 4
 _MOST_DEPTHS = 500
 _MOST_RINGS = 2000
 _JUDGED_BINS = 3
 """On each side of a depth. One bin's error is itself too noisy, and is zero if no photon came."""
 NOISIEST_CURVE = 0.25
 """The relative error up to which a depth is given. Tuned under a 0.4 mm fibre, where noisier curves fell too early."""
+NOISIEST_PEAK = 0.1
+"""And the relative error up to which the peak is."""
 
 
 class Dose(Settings):
@@ -75,23 +78,24 @@ class Dose(Settings):
         return self.power_mw * MM2_PER_CM2 / beam_area_mm2(source, shape)
 
 
-def dose_grid(stated: Grid | None, media: Media, sources: Sequence[Source]) -> Grid:
-    """Return a grid that resolves the dose on every set's axis: the one that is stated, or else one that fits."""
+def refuse_pencil(sources: Sequence[Source]) -> None:
+    """Refuse a beam that has no fluence on its axis to give."""
     if any(source.kind == "pencil" for source in sources):
         raise DataError("a pencil beam's fluence is infinite on its axis; give a [source] with kind and diameter_mm")
-    beams = set(zip(sources, media.shapes, strict=True))
-    widest_mm = min(widest_ring_mm(source, shape) for source, shape in beams)
-    if stated:
-        if widest_mm < np.inf and (stated.dr_mm > widest_mm * (1 + 1e-9) or stated.radii < RINGS_NEAR_AXIS):
-            raise DataError(
-                f"grid: the light on the axis needs {RINGS_NEAR_AXIS} radii or more, with dr_mm up to {widest_mm:g}"
-            )
-        return stated
+
+
+def dose_grid(media: Media, sources: Sequence[Source]) -> Grid:
+    """Return a grid that shows every set's dose."""
+    spots = {(Spot.lit_by(source, shape).radius_mm, shape) for source, shape in zip(sources, media.shapes, strict=True)}
+    radii_mm = [
+        radius for spot_mm, shape in spots for radius in (spot_mm, *(each.radius_mm for each in shape.inclusions))
+    ]
+    widest_mm = min((radius for radius in radii_mm if radius), default=np.inf) / _RINGS_IN_A_RADIUS
     reached_mm = _PENETRATION_DEPTHS / max(media.attenuation_per_mm[:, : media.layers].min(), 1e-9)
     depth_mm = min(reached_mm, media.thickness_mm.sum(axis=1).max(), _DEEPEST_MM)
     finest_mm = 1 / max(media.attenuation_per_mm.max() * _BINS_IN_A_PENETRATION_DEPTH, 1e-9)
     dz_mm = _round_down(np.clip(finest_mm, depth_mm / _MOST_DEPTHS, depth_mm / _FEWEST_BINS))
-    reach_mm = max(min(Spot.lit_by(source, shape).radius_mm + depth_mm / 2, shape.radius_mm) for source, shape in beams)
+    reach_mm = max(min(spot_mm + depth_mm / 2, shape.radius_mm) for spot_mm, shape in spots)
     dr_mm = _round_down(min(reach_mm / _FEWEST_BINS, widest_mm))
     radii = min(math.ceil(reach_mm / dr_mm - 1e-9), _MOST_RINGS)
     return Grid(dz_mm=dz_mm, dr_mm=dr_mm, depths=math.ceil(depth_mm / dz_mm - 1e-9), radii=radii, angles=1)
@@ -104,10 +108,12 @@ def _round_down(length_mm: float) -> float:
 
 
 class Reach(NamedTuple):
-    """What one set's curve on the axis says about a threshold.
+    """What one set's curve on the axis says about its peak and a threshold.
 
     Attributes
     ----------
+    peak, peak_error
+        In mW/cm².
     depth_mm, error_mm
         From `threshold_depth`; NaN without a threshold. A chance drop between two bins makes its error too small, so
         the error is at least the noise over the slope of the bins around.
@@ -117,36 +123,40 @@ class Reach(NamedTuple):
         The curve's relative error at that depth, or at its peak if there is no threshold or it is not reached.
     """
 
+    peak: float
+    peak_error: float
     depth_mm: float
     error_mm: float
     searched_mm: float
     noise: float
 
+    @property
+    def worst_noise(self) -> float:
+        """The larger of `noise` and the peak's relative error."""
+        return max(self.noise, self.peak_error / self.peak if self.peak > 0 else math.inf)
 
-def reaches(maps: GridTallies, media: Media, sources: Sequence[Source], dose: Dose) -> list[Reach]:
-    """Return how deep each set's light reaches."""
-    centres_mm = (np.arange(maps.grid.depths) + 0.5) * maps.grid.dz_mm
-    found = []
-    for index, bottom_mm in enumerate(media.thickness_mm.sum(axis=1)):
-        within = centres_mm + centres_mm[0] <= bottom_mm * (1 + 1e-9)  # a bin that the stack only part fills reads low
-        within[0] = True
-        curve = maps.on_axis[index, within].scaled(dose.irradiance(sources[index], media.shapes[index]))
-        found.append(_reach(centres_mm[within], curve, dose.threshold_rate))
-    return found
+
+def reaches(on_axis: Sequence[Curve], media: Media, sources: Sequence[Source], dose: Dose) -> list[Reach]:
+    """Return how high each set's light rises, and how deep it reaches."""
+    return [
+        _reach(curve.depth_mm, curve.light.scaled(dose.irradiance(source, shape)), dose.threshold_rate)
+        for curve, source, shape in zip(on_axis, sources, media.shapes, strict=True)
+    ]
 
 
 def _reach(depths_mm: Floats, curve: Estimate, threshold: float | None) -> Reach:
     depth_mm, error_mm = threshold_depth(depths_mm, curve, threshold) if threshold else (math.nan, math.nan)
     is_reached = threshold and depth_mm != 0
-    judged = int(np.searchsorted(depths_mm, depth_mm) if is_reached else curve.value.argmax())  # NaN sorts last
+    highest = curve.value.argmax()
+    judged = int(np.searchsorted(depths_mm, depth_mm) if is_reached else highest)  # NaN sorts last
     near = slice(max(judged - _JUDGED_BINS, 0), judged + _JUDGED_BINS)
     light = curve.value[near]
-    noise = curve.error[near].sum() / light.sum() if light.sum() > 0 else math.inf
+    noise = np.nan_to_num(curve.error[near].sum() / light.sum(), nan=math.inf) if light.sum() > 0 else math.inf
     if depth_mm > 0 and light.min() > 0:
         fall_per_mm = -np.polyfit(depths_mm[near], np.log(light), 1)[0]
         if fall_per_mm > 0:
             error_mm = np.maximum(error_mm, noise / fall_per_mm)
-    return Reach(depth_mm, error_mm, depths_mm[-1], noise)
+    return Reach(curve.value[highest], curve.error[highest], depth_mm, error_mm, depths_mm[-1], noise)
 
 
 def threshold_depth(depth_mm: Floats, curve: Estimate, threshold: float) -> tuple[float, float]:

@@ -9,8 +9,9 @@ from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import note
 from hsqtool.cube.meta import Meta
 from hsqtool.numerics.arrays import Floats
-from hsqtool.optics.direct import GridTallies, beam_area_mm2
-from hsqtool.optics.dose import NOISIEST_CURVE, Dose, Reach, reaches
+from hsqtool.optics.axis import beam_area_mm2
+from hsqtool.optics.direct import GridTallies
+from hsqtool.optics.dose import NOISIEST_CURVE, NOISIEST_PEAK, Dose, Reach, reaches
 from hsqtool.optics.media import Media
 from hsqtool.optics.plan import Estimate
 from hsqtool.optics.probe import Source
@@ -22,8 +23,6 @@ CUBE_NAME = "the simulation"
 _MM_PER_CM = 10
 _LABEL_DECIMALS = 12
 _MOST_DEPTHS_NOTED = 12
-_COARSEST_BIN = 0.5
-"""In penetration depths. The mean of an exponential over such a bin is 21% below its top."""
 _SHARES = {"median": 0.5, "90_percent": 0.9}
 
 
@@ -43,22 +42,14 @@ def add_grid(parts: Parts, maps: GridTallies, cases: Cases, sources: list[Source
     parts.extra |= _profiles(maps, wide)
     beams = list(zip(sources, media.shapes, strict=True))
     irradiance = np.array([dose.irradiance(*beam) if dose else 1.0 for beam in beams])
-    if np.isfinite(maps.on_axis.value).all():
-        on_axis = maps.on_axis.scaled(irradiance[:, None])
-        curves = {"fluence_mw_per_cm2" if dose else "fluence_over_irradiance": on_axis}
-        if dose and dose.time_s:
-            curves["dose_j_per_cm2"] = on_axis.scaled(dose.j_per_mw)
-        for name, curve in curves.items():
-            parts.extra |= {f"axis_{name}": curve.value, f"axis_{name}_standard_error": curve.error}
-        by_detector = {name: curve[:, None] for name, curve in curves.items()}
-        if dose:
-            _add_dose_figures(parts, dose, irradiance, on_axis)
-            _note_coarse_depths(maps.grid.dz_mm, media)
-        if dose and dose.threshold_rate:
-            _add_threshold_depths(parts, dose, reaches(maps, media, sources, dose), cases.set_names())
-        table = _table("on_axis", by_detector, {"depth_mm": parts.extra["depth_mm"]}, {}, cases)
-        marks = outlines(media) | {key: value for key, value in parts.extra.items() if key == "threshold"}
-        parts.cubes["axis"] = table.with_meta(extra=marks)
+    if dose:
+        found = reaches(maps.on_axis, media, sources, dose)
+        _add_peaks(parts, dose, irradiance, found)
+        if dose.threshold_rate:
+            _add_threshold_depths(parts, dose, found, cases.set_names())
+    if maps.on_axis:
+        on_axis = Estimate.stacked([curve.at(parts.extra["depth_mm"]) for curve in maps.on_axis])
+        _add_axis(parts, on_axis.scaled(irradiance[:, None]), cases, dose)
 
     scale = irradiance * [beam_area_mm2(*beam) for beam in beams] if dose else irradiance
     units = ("mW/cm2", "mW/cm3") if dose else ("1", "1/mm") if wide else ("1/mm2", "1/mm3")
@@ -72,26 +63,36 @@ def add_grid(parts: Parts, maps: GridTallies, cases: Cases, sources: list[Source
         parts.cubes["dose"] = _map(fluence * dose.j_per_mw, "dose", "J/cm2", parts, cases, threshold)
 
 
-def _add_dose_figures(parts: Parts, dose: Dose, irradiance: Floats, on_axis: Estimate) -> None:
-    parts.figures |= {"incident_mw_per_cm2": irradiance, "peak_fluence_mw_per_cm2": on_axis.value.max(axis=1)}
-    if dose.time_s:
-        parts.figures["incident_j_per_cm2"] = irradiance * dose.j_per_mw
-        parts.figures["peak_dose_j_per_cm2"] = on_axis.value.max(axis=1) * dose.j_per_mw
-    if dose.threshold_rate:
-        parts.extra["threshold"] = dose.threshold_rate * (dose.j_per_mw if dose.time_s else 1)
+def _add_axis(parts: Parts, on_axis: Estimate, cases: Cases, dose: Dose | None) -> None:
+    curves = {"fluence_mw_per_cm2" if dose else "fluence_over_irradiance": on_axis}
+    if dose and dose.time_s:
+        curves["dose_j_per_cm2"] = on_axis.scaled(dose.j_per_mw)
+    for name, curve in curves.items():
+        parts.extra |= {f"axis_{name}": curve.value, f"axis_{name}_standard_error": curve.error}
+    by_detector = {name: curve[:, None] for name, curve in curves.items()}
+    table = _table("on_axis", by_detector, {"depth_mm": parts.extra["depth_mm"]}, {}, cases)
+    marks = outlines(cases.media) | {key: value for key, value in parts.extra.items() if key == "threshold"}
+    parts.cubes["axis"] = table.with_meta(extra=marks)
 
 
-def _note_coarse_depths(dz_mm: float, media: Media) -> None:
-    finest_mm = _COARSEST_BIN / max(media.attenuation_per_mm.max(), 1e-9)
-    if dz_mm > finest_mm:
-        note(
-            f"the most absorbed light falls steeply within one depth bin of {dz_mm:g} mm, so its peak may read low and"
-            f" its depths are coarse; for that light, give a [grid] with dz_mm under {finest_mm:.2g}"
-        )
+def _add_peaks(parts: Parts, dose: Dose, irradiance: Floats, found: list[Reach]) -> None:
+    """Add the incident and the highest light. The highest point of a noisy curve is too high, so it is withheld."""
+    peaks = Estimate(*np.transpose([(reach.peak, reach.peak_error) for reach in found]))
+    noisy = ~(peaks.relative_error <= NOISIEST_PEAK)
+    if noisy.any():
+        note(f"in {noisy.sum()} of {len(found)} sets, the light on the axis {_too_noisy('its peak')}")
+    value, error = np.where(noisy, np.nan, [peaks.value, peaks.error])
+    units = {("fluence", "mw_per_cm2"): 1.0} | ({("dose", "j_per_cm2"): dose.j_per_mw} if dose.time_s else {})
+    for (quantity, unit), factor in units.items():
+        parts.figures[f"incident_{unit}"] = irradiance * factor
+        parts.figures[f"peak_{quantity}_{unit}"] = value * factor
+        parts.figures[f"peak_{quantity}_standard_error_{unit}"] = error * factor
 
 
 def _add_threshold_depths(parts: Parts, dose: Dose, found: list[Reach], names: list[str]) -> None:
-    depths, errors, _, noise = np.transpose(found)
+    assert dose.threshold_rate
+    parts.extra["threshold"] = dose.threshold_rate * (dose.j_per_mw if dose.time_s else 1)
+    depths, errors, noise = np.transpose([(reach.depth_mm, reach.error_mm, reach.noise) for reach in found])
     noisy = noise > NOISIEST_CURVE
     parts.figures["threshold_depth_mm"] = np.where(noisy, np.nan, depths)
     parts.figures["threshold_depth_standard_error_mm"] = np.where(noisy, np.nan, errors)
@@ -104,22 +105,22 @@ def _add_threshold_depths(parts: Parts, dose: Dose, found: list[Reach], names: l
     if unmet := np.count_nonzero(np.isnan(depths) & ~noisy):
         note(f"in {unmet} of {len(found)} sets, the light on the axis stays above {level} to the grid's or layers' end")
     if noisy.any():
-        note(f"in {noisy.sum()} of {len(found)} sets, the light on the axis {_too_noisy(level)}")
+        note(f"in {noisy.sum()} of {len(found)} sets, the light on the axis {_too_noisy(f'where it falls to {level}')}")
 
 
-def _too_noisy(level: str) -> str:
-    return f"is too noisy to find where it falls to {level}; trace more photons, or use --target-error 10%"
+def _too_noisy(sought: str) -> str:
+    return f"is too noisy to find {sought}; trace more photons, or use --target-error 10%"
 
 
 def _verdict(level: str, reach: Reach) -> str:
     if reach.noise > NOISIEST_CURVE:
-        return _too_noisy(level)
+        return _too_noisy(f"where it falls to {level}")
     if np.isnan(reach.depth_mm):
         return f"is still above {level} at {reach.searched_mm:.3g} mm, where the grid or the layers end"
     if not reach.depth_mm:
         return f"never reaches {level}"
-    noise = "" if np.isnan(reach.error_mm) else f" (± {reach.error_mm:.2f} mm from noise alone)"
-    return f"falls to {level} at {reach.depth_mm:.2f} mm{noise}"
+    noise = "" if np.isnan(reach.error_mm) else f" (± {reach.error_mm:.2g} mm from noise alone)"
+    return f"falls to {level} at {reach.depth_mm:.3g} mm{noise}"
 
 
 def _profiles(maps: GridTallies, wide: bool) -> dict[str, Floats]:

@@ -16,7 +16,7 @@ from hsqtool.optics import _kernel as kernel
 from hsqtool.optics.geometry import Shape, Zone
 from hsqtool.optics.media import Media
 from hsqtool.optics.probe import Probe, Source, disc_overlap
-from hsqtool.optics.tracer import Cells, Spot
+from hsqtool.optics.tracer import Cells, Spot, stretched_edges
 
 GROUPS = 16
 """Each run is tallied in this many parts, whose scatter gives its error."""
@@ -135,9 +135,7 @@ def _views(shape: Shape, source: Source, probe: Probe | None, reach_mm: float) -
 
 def _edges(first: float, bits: int, reach: float) -> Floats:
     """Return the edges of the kernel's stretched bins, up to `reach`."""
-    knee = 1 << bits
-    octave, within = np.divmod(np.arange(knee * 20), knee)
-    edges = first * (2.0**octave * (knee + within) - knee)
+    edges = first * stretched_edges(bits, (20 << bits) - 1)
     return np.append(edges[edges < reach], min(reach, 2 * edges[-1]))
 
 

@@ -11,7 +11,7 @@ from hsqtool.cube.parallel import Progress
 from hsqtool.cube.settings import parse_toml
 from hsqtool.optics import defaults
 from hsqtool.optics.device import DeviceChoice, photon_device
-from hsqtool.optics.dose import dose_grid
+from hsqtool.optics.dose import refuse_pencil
 from hsqtool.optics.mcml import McmlRuns, is_mci, parse_mci
 from hsqtool.optics.plan import Plan
 from hsqtool.optics.results import Simulated, run_scene
@@ -149,7 +149,7 @@ def _check_needs(scene: Scene, cases: Cases, needs: Collection[Side]) -> None:
         if not is_asked:
             raise DataError(f"has no {what}, which --save-{side} needs")
     if "axis" in needs:
-        dose_grid(scene.grid, cases.media, scene.sources_of(cases))  # refuses what leaves the axis unresolved
+        refuse_pencil(scene.sources_of(cases))
 
 
 def _as_text(source: PathLike | Scene | SceneText) -> SceneText:

@@ -14,7 +14,7 @@ from hsqtool.cube.writer import with_step
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics.composition import Axis
 from hsqtool.optics.direct import GridTallies
-from hsqtool.optics.dose import dose_grid, reaches
+from hsqtool.optics.dose import dose_grid, reaches, refuse_pencil
 from hsqtool.optics.fluorescence import fluorescence
 from hsqtool.optics.layout import CUBE_NAME, Parts, add_grid, add_resolved, outlines
 from hsqtool.optics.plan import Estimate, Plan
@@ -105,12 +105,13 @@ def _elastic(scene: Scene, cases: Cases, plan: Plan, method: Method) -> _CubesAn
     sources = scene.sources_of(cases)
     grid = scene.grid
     if scene.dose:
-        grid = dose_grid(scene.grid, media, sources)
+        refuse_pencil(sources)
+        grid = grid or dose_grid(media, sources)
         scene.dose.irradiance(sources[0], media.shapes[0])  # refuses a power that is spread over no finite area
 
     def dose_errors(maps: GridTallies) -> list[float]:
         assert scene.dose
-        return [reach.noise for reach in reaches(maps, media, sources, scene.dose)]
+        return [reach.worst_noise for reach in reaches(maps.on_axis, media, sources, scene.dose)]
 
     result = simulate(
         media,

@@ -9,6 +9,8 @@ import numpy as np
 
 from hsqtool.cube.errors import DataError, note
 from hsqtool.numerics.arrays import Floats
+from hsqtool.optics import _kernel as kernel
+from hsqtool.optics.axis import AxisTally
 from hsqtool.optics.condensed import Condensed, shared_traces
 from hsqtool.optics.direct import GridTallies, direct_batch
 from hsqtool.optics.media import Media
@@ -20,8 +22,6 @@ Method = Literal["auto", "direct", "condensed"]
 TOTALS = ("specular_reflectance", "diffuse_reflectance", "transmittance", "cut_off", "lost_sideways", "absorbed")
 """In the kernel's order. They add up to 1, within their errors."""
 MAX_MAP_VALUES = 1 << 23
-_FEWEST_BATCHES = 8
-"""A grid's errors come from the scatter of batches, and with fewer a target would often be met by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +109,7 @@ def simulate(
     if len(sources) != len(media):
         raise DataError(f"there are {len(sources)} sources for {len(media)} sets; give one, or one for each")
     _check_tallies(media, probe, grid, resolve)
+    axes = _axis_tallies(media, sources, grid)
     groups = None if grid or resolve or method == "direct" else shared_traces(media, sources)
     if method == "condensed" and not groups:
         raise DataError(
@@ -123,16 +124,16 @@ def simulate(
         groups = prepare.groups
     else:
         method = "direct"
-        prepare = functools.partial(direct_batch, media, sources, probe, grid, resolve, plan)
+        prepare = functools.partial(direct_batch, media, sources, probe, grid, axes, resolve, plan)
         groups = list(np.arange(len(media))[:, None])
 
     def errors(sums: Sums) -> Floats:
         if not (grid and grid_errors):
             return _worst_errors(sums)
-        on_grid = np.where(sums["batches"] >= _FEWEST_BATCHES, grid_errors(GridTallies.from_sums(grid, sums)), np.inf)
-        return np.maximum(_worst_errors(sums), on_grid)
+        return np.maximum(_worst_errors(sums), grid_errors(GridTallies.from_sums(grid, axes, sums)))
 
-    result = _transport(method, run_to_target(groups, prepare, errors, plan), media, grid)
+    sums = run_to_target(groups, prepare, errors, plan)
+    result = _transport(method, sums, media, GridTallies.from_sums(grid, axes, sums) if grid else None)
     note_cut_off(result.cut_off, plan)
     return result
 
@@ -140,7 +141,7 @@ def simulate(
 def _check_tallies(media: Media, probe: Probe | None, grid: Grid | None, resolve: Resolve) -> None:
     if probe:
         lowest_cosine(probe.na, media.n_above.min())
-    values = (grid.radii + 1) * (grid.depths + grid.angles) if grid else 0
+    values = (grid.radii + 1) * (grid.depths + grid.angles) + kernel.AXIS_ROWS if grid else 0
     values += resolve.bins * (len(probe.separations_mm) if probe else 1)
     if len(media) * values > MAX_MAP_VALUES:
         raise DataError(f"grids for {len(media):,} sets hold over {MAX_MAP_VALUES:,} values; use fewer bins or sets")
@@ -148,7 +149,14 @@ def _check_tallies(media: Media, probe: Probe | None, grid: Grid | None, resolve
         raise DataError("a well or an inclusion has no one reflectance at a spatial frequency; that needs flat layers")
 
 
-def _transport(method: str, sums: Sums, media: Media, grid: Grid | None) -> Transport:
+def _axis_tallies(media: Media, sources: Sequence[Source], grid: Grid | None) -> list[AxisTally]:
+    """Return one for each set, or none without a grid or with a pencil beam."""
+    if not grid or any(source.kind == "pencil" for source in sources):
+        return []
+    return [AxisTally.of(media[index], source, grid.depths * grid.dz_mm) for index, source in enumerate(sources)]
+
+
+def _transport(method: str, sums: Sums, media: Media, maps: GridTallies | None) -> Transport:
     photons = sums["photons"]
     scored = ("totals", "regions", "fibres", *NAMES)
     found = {name: Estimate.from_sums(sums[name], photons) for name in scored if name in sums}
@@ -167,7 +175,7 @@ def _transport(method: str, sums: Sums, media: Media, grid: Grid | None) -> Tran
         absorbed_by_layer=found.get("regions"),
         fibres=found.get("fibres"),
         fibre_path_mm=paths,
-        maps=GridTallies.from_sums(grid, sums) if grid else None,
+        maps=maps,
         resolved={name: found[name] for name in NAMES if name in found},
     )
 

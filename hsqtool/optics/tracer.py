@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -58,6 +58,24 @@ class Cells:
     def zone_of_row(self) -> NDArray[np.intp]:
         """The zone that each row is in."""
         return np.repeat(np.arange(len(self.rows)), self.rows)
+
+
+class AxisRows(NamedTuple):
+    """Where collisions within `radius_mm` of the axis are tallied.
+
+    A zone's top lies `top` widths of the first row from the surface, and a mm of the zone is `per_mm` such widths.
+    """
+
+    radius_mm: float
+    top: Floats
+    per_mm: Floats
+
+
+def stretched_edges(bits: int, bins: int) -> Floats:
+    """Return the edges of the kernel's stretched bins, in widths of the first."""
+    knee = 1 << bits
+    octave, within = np.divmod(np.arange(bins + 1), knee)
+    return 2.0**octave * (knee + within) - knee
 
 
 @dataclass(frozen=True)
@@ -127,6 +145,7 @@ class Tracer:
         probe: Probe | None = None,
         aperture: float = 0.0,
         cells: Cells | None = None,
+        axis: AxisRows | None = None,
         white: bool = False,
         cuts_mm: ArrayLike = (),
         forks_mm: ArrayLike = (),
@@ -136,6 +155,7 @@ class Tracer:
         stream: int = 0,
     ) -> None:
         self.cells = cells
+        self.axis = axis
         self.device = plan.device
         shape = medium.shapes[0]
         self.fibres = fibres_of(probe, source, shape) if probe else None
@@ -174,6 +194,9 @@ class Tracer:
             settings |= {"per_dz": 1 / cells.dz_mm, "per_dr": 1 / cells.dr_mm, "last_ring": cells.rings - 1}
             settings |= {"stretched": cells.stretched, "rows": cells.rows.sum(), "angles": cells.angles}
             settings |= {"group_cells": cells.size, "copies": cells.copies}
+        if axis:
+            self.tables.zones["axis_top"], self.tables.zones["axis_per_mm"] = axis.top, axis.per_mm
+            settings["per_axis_square"] = axis.radius_mm**-2
         self.setup = np.array([tuple(settings.get(name, 0) for name in SETUP.names or ())], SETUP)
         if self.device == "cpu":
             make_ready(cpu.trace_photons, lambda: self(range(0)), "the photon kernel")
@@ -227,6 +250,7 @@ class Tracer:
             sums=np.zeros(2 * (kernel.FIRST_FIBRE + fibres)),
             fibre_paths=np.zeros((fibres, regions)),
             collisions=np.zeros(cells.groups * cells.copies * cells.size if cells else 0),
+            axis=np.zeros((kernel.AXIS_ROWS + 1) * kernel.GROUPS if self.axis else 0),
             exits=np.zeros(2 * cells.rings * cells.angles if cells else 0),
             ends=np.zeros((ends, len(Ends._fields)), np.float32),
             moves=np.zeros((moves, len(self.tables.cuts) - 1, 3), np.float32),
@@ -235,16 +259,11 @@ class Tracer:
             paths=np.zeros(kernel.LANES * regions if fibres or ends or accepted else 0),
         )
 
-    def region_scores(self, tallies: Tallies) -> Floats:
-        """Return what the regions absorb, as in `Tallies.scores`. The squares come from the scatter of the groups."""
-        photons = int(tallies.launched[0])
-        groups = min(photons, kernel.GROUPS)
-        sizes = photons // groups + (np.arange(groups) < photons % groups)
-        by_group = np.zeros((len(self.tables.indices), groups))
-        np.add.at(by_group, self.tables.zones["region"], tallies.losses.reshape(-1, kernel.GROUPS)[:, :groups])
-        total = by_group.sum(axis=1)
-        variance = np.square(by_group - np.outer(total, sizes / photons)) @ (1 / sizes) / max(groups - 1, 1)
-        return np.array([total, total**2 / photons + (photons - 1) * variance])
+    def region_losses(self, tallies: Tallies) -> Floats:
+        """Return what each ``(region, group)`` absorbs."""
+        losses = np.zeros((len(self.tables.indices), kernel.GROUPS))
+        np.add.at(losses, self.tables.zones["region"], tallies.losses.reshape(-1, kernel.GROUPS))
+        return losses
 
     def path_lengths_mm(self, collisions: Floats) -> Floats:
         """Turn a collision tally into the weighted distance travelled in each cell, ``(group, ring, row)``."""

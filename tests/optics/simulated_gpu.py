@@ -44,6 +44,8 @@ def direct(source, plan, media=MIXED, resolve=None):
     probe = None if source.is_wide else PROBE
     result = simulate(media, source=source, probe=probe, grid=grid, resolve=resolve, plan=plan)
     maps = {name: getattr(result.maps, name) for name in ("absorbed", "path_mm", "reflected", "transmitted")}
+    if result.maps.on_axis:
+        maps["on_axis"] = result.maps.on_axis[0].light.value
     return result.figures() | maps | {name: tally.value for name, tally in result.resolved.items()}
 
 

@@ -47,9 +47,10 @@ def test_the_axis_of_a_spot_is_a_pencil_beam_summed_over_its_area():
     pencil = simulate(media, grid=grid, plan=Plan(400_000)).maps
     spot = simulate(media, source=Source(kind="flat", diameter_mm=5), grid=grid, plan=Plan(400_000, 1)).maps
     expected = pencil.path_mm[0, :-1, :-1].sum(axis=0) / 0.5
-    agree(spot.on_axis, expected, 0.005 * expected)
-    assert 0.3 < np.std((spot.on_axis.value - expected) / spot.on_axis.error) < 2
-    assert np.isnan(pencil.on_axis.value).all()
+    on_axis = spot.on_axis[0].at((np.arange(12) + 0.5) * 0.5)
+    agree(on_axis, expected, 0.005 * expected)
+    assert 0.3 < np.std((on_axis.value - expected) / on_axis.error) < 2
+    assert not pencil.on_axis
 
 
 def test_beam_size_is_swept_from_the_shell(caplog):
@@ -64,12 +65,12 @@ def test_beam_size_is_swept_from_the_shell(caplog):
     assert float(row["dose_j_per_cm2"]) == pytest.approx(63.7 * np.exp(-0.5 * float(row["depth_mm"])), rel=0.1)
 
 
-def test_a_grid_that_is_not_stated_resolves_the_most_absorbed_wavelength():
-    layer = "[[layer]]\nthickness_mm = inf\nn = 1\nmua_per_mm = [3, 0.1]\n[source]\nkind = 'wide-field'\n"
+def test_blue_light_is_resolved_on_a_grid_for_red():
+    layer = "[[layer]]\nthickness_mm = inf\nn = 1\nmua_per_mm = [60, 0.1]\n[source]\nkind = 'wide-field'\n"
     dose = "[dose]\nirradiance_mw_per_cm2 = 100\nthreshold_mw_per_cm2 = 10"
     figures = mc_simulate("wavelength_nm = [405, 800]\n" + layer + dose, photons=200_000).figures
-    assert figures["threshold_depth_mm"] == pytest.approx(np.log(10) / np.array([3, 0.1]), rel=0.05)
-    assert figures["peak_fluence_mw_per_cm2"] == pytest.approx(100, rel=0.1)
+    assert figures["threshold_depth_mm"] == pytest.approx(np.log(10) / np.array([60, 0.1]), rel=0.03)
+    assert figures["peak_fluence_mw_per_cm2"] == pytest.approx(100, rel=0.03)
 
 
 def test_a_depth_that_few_photons_reach_is_withheld_until_a_target_error_resolves_it(caplog):
@@ -99,11 +100,37 @@ def test_a_chance_drop_between_two_bins_does_not_shrink_a_depths_error():
     assert reach.error_mm == pytest.approx(0.1, rel=0.15)  # 10% of the light, which falls by e in 1 mm
 
 
-def test_depth_bins_that_hide_the_peak_are_noted(caplog):
-    mc_simulate(INK + SPOT + DOSE, photons=1000)
-    assert "may read low" not in caplog.text
-    mc_simulate(INK + SPOT + DOSE + "[grid]\ndz_mm = 4", photons=1000)
-    assert "may read low" in caplog.text
+@pytest.mark.parametrize("window_mm", [1e-6, 1.3])
+def test_no_grid_is_too_coarse_for_the_light_on_the_axis(window_mm):
+    window = f"[[layer]]\nthickness_mm = {window_mm}\nn = 1\n"
+    result = mc_simulate(window + INK + SPOT + DOSE + "[grid]\ndz_mm = 4\ndr_mm = 5\ndepths = 2\nradii = 1")
+    incident = 20 / (np.pi * 4 / 100) * 100 / 1000
+    assert result.figures["peak_dose_j_per_cm2"] == pytest.approx(incident, rel=0.04)
+    assert result.figures["threshold_depth_mm"] == pytest.approx(window_mm + np.log(incident / 2) / 0.5, abs=0.15)
+    expected = incident * np.exp(-0.5 * (np.array([2, 6]) - window_mm))
+    np.testing.assert_allclose(column(result.axis, "dose_j_per_cm2"), expected, rtol=0.1)
+
+
+def test_the_peak_in_a_scattering_half_space_is_chandrasekhars():
+    """Under isotropic scattering, the fluence at a matched surface is H(1): 1.2513 at an albedo of 0.5."""
+    layer = "[[layer]]\nthickness_mm = inf\nn = 1\ng = 0\nmua_per_mm = 5\nmus_per_mm = 5\n"
+    scene = layer + "[source]\nkind = 'wide-field'\n[dose]\nirradiance_mw_per_cm2 = 1\n[grid]\ndz_mm = 1"
+    assert mc_simulate(scene).figures["peak_fluence_mw_per_cm2"] == pytest.approx(1.2513, rel=0.03)
+
+
+def test_the_light_on_the_axis_jumps_at_an_interface():
+    """Light that enters glass from air keeps 96% of its power, and the air above holds the other 4% as well."""
+    layers = "[[layer]]\nthickness_mm = 1.3\nn = 1\n[[layer]]\nthickness_mm = inf\nn = 1.5\nmua_per_mm = 5\n"
+    scene = layers + "[source]\nkind = 'wide-field'\n[dose]\nirradiance_mw_per_cm2 = 1\nthreshold_mw_per_cm2 = 0.9\n"
+    figures = mc_simulate(scene + "[grid]\ndz_mm = 1\ndepths = 3", photons=200_000).figures
+    assert figures["peak_fluence_mw_per_cm2"] == pytest.approx(1.04, rel=0.02)
+    assert figures["threshold_depth_mm"] == pytest.approx(1.3 + np.log(0.96 / 0.9) / 5, abs=0.004)
+
+
+@pytest.mark.parametrize("photons", [1, 300])
+def test_a_run_of_few_photons_gives_no_depth_or_peak(photons):
+    figures = mc_simulate(INK + SPOT + DOSE, photons=photons).figures
+    assert np.isnan([figures["threshold_depth_mm"], figures["peak_dose_j_per_cm2"]]).all()
 
 
 def test_a_threshold_below_the_layers_is_not_given_a_depth(caplog):
@@ -116,7 +143,6 @@ def test_a_threshold_below_the_layers_is_not_given_a_depth(caplog):
     [
         (INK + DOSE, [], "pencil"),
         (INK + "[source]\nkind = 'wide-field'\n" + DOSE, [], "no finite power"),
-        (INK + SPOT + DOSE + "[grid]\ndr_mm = 1", [], "dr_mm up to 0.5"),
         (INK + SPOT + DOSE.replace("time_s = 100", ""), [], "needs time_s"),
         (INK + SPOT + DOSE + "irradiance_mw_per_cm2 = 5", [], "give one of"),
         (INK + SPOT + "[grid]", ["dose"], "--save-dose"),

@@ -14,12 +14,14 @@ numba widens uint32 and float literals to 64 bits, which is why so much is cast.
 
 LANES = 128
 """The photons that one core keeps in flight."""
-DEPTH_OCTAVE_BITS, RING_OCTAVE_BITS = 4, 6
+DEPTH_OCTAVE_BITS, AXIS_OCTAVE_BITS, RING_OCTAVE_BITS = 4, 5, 6
 """A stretched grid doubles the width of its bins after every ``2 ** bits`` of them."""
+AXIS_ROWS = 16 << AXIS_OCTAVE_BITS
+"""The stretched rows of `Tallies.axis`, which has one more for all that lies below them."""
 FORK_BITS = 2
 """A fork has ``2 ** bits`` branches."""
 GROUPS = 32
-"""What photons lose in each zone is tallied in this many groups, whose scatter gives its error."""
+"""Losses and the light on the axis are tallied in this many groups of photons, whose scatter gives their errors."""
 NEVER = 1e30
 """The distance to a side that is not met, and the squared radius of one that is not there."""
 

@@ -180,7 +180,7 @@ def _book(p: Any, lanes: Any, tables: Any, tallies: Any) -> None:
 @per_photon
 def _fly(p: Any, live: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> Any:
     """Move photons to their collisions, and return how many lanes wait for roulette or their end."""
-    roulette_weight, stretched = setup.roulette_weight, setup.stretched != 0
+    roulette_weight, stretched, per_axis_square = setup.roulette_weight, setup.stretched != 0, setup.per_axis_square
     per_dr, last_ring, per_dz, rows = setup.per_dr, setup.last_ring, setup.per_dz, setup.rows
     if setup.shaped:
         for lane in range(_padded(live)):
@@ -194,13 +194,22 @@ def _fly(p: Any, live: Any, setup: Any, tables: Any, tallies: Any, photons: Any)
     if len(tallies.collisions):
         for lane in range(_padded(live)):
             scores.locate(p, u8(lane), per_dr, last_ring, per_dz, rows, stretched)
-        for lane in range(live):
-            add(tallies.collisions, u8(p.cell[u8(lane)]), p.deposit[u8(lane)])
+        _deposit(p, live, tallies.collisions)
+    if len(tallies.axis):
+        for lane in range(_padded(live)):
+            scores.locate_on_axis(p, u8(lane), per_axis_square)
+        _deposit(p, live, tallies.axis)
     _record_moves(p, live, tables, tallies)
     if len(tables.forks) > 1:
         for lane in range(live):
             flight.fork(p, u8(lane), tables, photons)
     return blocked, ending
+
+
+@per_photon
+def _deposit(p: Any, live: Any, tally: Any) -> None:
+    for lane in range(live):
+        add(tally, u8(p.cell[u8(lane)]), p.deposit[u8(lane)])
 
 
 @per_photon

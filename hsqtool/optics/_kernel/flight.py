@@ -59,6 +59,7 @@ def fetch(p: Any, i: Any, zones: Any) -> None:
     p.thickness[i], p.free_path[i], p.loss[i], p.g[i] = zone.thickness, zone.free_path, zone.loss, zone.g
     p.ratio_up[i], p.ratio_down[i], p.turbid[i] = zone.ratio_up, zone.ratio_down, zone.turbid
     p.first_row[i], p.grid_offset[i], p.last_row[i] = zone.first_row, zone.grid_offset, zone.last_row
+    p.axis_top[i], p.axis_per_mm[i] = zone.axis_top, zone.axis_per_mm
 
 
 @per_photon

@@ -24,7 +24,7 @@ STEPS_AT_ONCE = 8
 """A thread with an event waits for up to this many steps, so that its warp settles several events together."""
 MAX_COPIED_VALUES, MAX_BOOKS = 1 << 18, 1 << 22
 OPTIONS = {"fastmath": True}
-SHARED = ("launched", "gained", "sums", "fibre_paths", "collisions", "exits", "losses")
+SHARED = ("launched", "gained", "sums", "fibre_paths", "collisions", "axis", "exits", "losses")
 _PHOTON = photon_type(1)
 _LAUNCHING = threading.Lock()
 
@@ -44,6 +44,7 @@ def trace_photons(setups: Any, tables: Any, copies: Any, photons: Any, drawn: An
         copies.sums[copy],
         copies.fibre_paths[copy],
         copies.collisions[copy],
+        copies.axis[copy],
         copies.exits[copy],
         copies.ends,
         copies.moves,
@@ -98,6 +99,9 @@ def _fly(p: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> None:
     if len(tallies.collisions):
         scores.locate(p, 0, setup.per_dr, setup.last_ring, setup.per_dz, setup.rows, setup.stretched != 0)
         add(tallies.collisions, p.cell[0], np.float64(p.deposit[0]))
+    if len(tallies.axis):
+        scores.locate_on_axis(p, 0, setup.per_axis_square)
+        add(tallies.axis, p.cell[0], np.float64(p.deposit[0]))
     if len(tallies.moves):
         scores.record_move(p, 0, tables, tallies.moves)
     flight.fork(p, 0, tables, photons)

@@ -25,6 +25,8 @@ FETCHED = (
     "last_row",
     "first_row",
     "turbid",
+    "axis_top",
+    "axis_per_mm",
 )
 """The fields that a photon copies from its zone, on entering it."""
 _PHOTON_FIELDS = {
@@ -37,7 +39,7 @@ _PHOTON_FIELDS = {
         "depth "  # what is left of the flight, in free paths
         "turn cosine first_sine second_sine "  # the variate of the next deflection, and the deflection
         "stride deposit "  # the last step's length and collision weight
-        "thickness free_path loss g ratio_up ratio_down grid_offset last_row "  # copied from the zone
+        "thickness free_path loss g ratio_up ratio_down grid_offset last_row axis_top axis_per_mm "  # from the zone
         "inner_square inner_round inner_centre outer_square outer_round outer_centre "  # and its curved sides
         "to_side "  # the distance to the nearer of those
         "start_x start_y start_ux start_uy start_uz entry_ratio "  # the ray that arrives at the surface
@@ -65,6 +67,7 @@ ZONE = _record(
         "loss "  # the share of the weight that a collision takes
         "g ratio_up ratio_down "  # in flat layers, n over the neighbour's n
         "grid_offset last_row top n "
+        "axis_top axis_per_mm "  # see `tracer.AxisRows`
         # A side is where x² + y² + round (z - centre)² = square; round is 1 for a sphere and 0 for a cylinder.
         "inner_square inner_round inner_centre outer_square outer_round outer_centre"
     ),
@@ -79,7 +82,7 @@ SETUP = _record(
     f4=(
         "n_above n_below n_beside wall_square "
         "radius hole offset lowest_cosine "  # of the source; a hole is a share of its area
-        "roulette_weight na per_fibre_bin per_dz per_dr last_ring"
+        "roulette_weight na per_fibre_bin per_dz per_dr last_ring per_axis_square"
     ),
     i4="gaussian lambertian shaped max_steps patience stretched rows angles group_cells copies",
     u1=f"version_{_VERSION}",
@@ -115,6 +118,7 @@ class Tallies(NamedTuple):
     sums: NDArray[np.float64]  # (column, 2), flat: each photon's score, and its square
     fibre_paths: NDArray[np.float64]  # (fibre, region): collected weight times path length
     collisions: NDArray[np.float64]  # (group, copy, ring, row), flat: weight that arrives at collisions
+    axis: NDArray[np.float64]  # (row, group), flat: weighted path near the axis; see `axis`
     exits: NDArray[np.float64]  # (top or bottom, ring, angle), flat
     ends: NDArray[np.float32]  # (photon, field of `Ends`)
     moves: NDArray[np.float32]  # (photon, slab, 3): path length, and displacement in x and y

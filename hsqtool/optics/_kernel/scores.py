@@ -11,9 +11,12 @@ from numpy import uint64 as u8
 
 from hsqtool.optics._kernel import (
     ABSORBED,
+    AXIS_OCTAVE_BITS,
+    AXIS_ROWS,
     DEPTH_OCTAVE_BITS,
     EMPTY,
     FIRST_FIBRE,
+    GROUPS,
     REFLECTED,
     RING_OCTAVE_BITS,
     SPECULAR,
@@ -34,6 +37,17 @@ def locate(p: Any, i: Any, per_dr: Any, last_ring: Any, per_dz: Any, rows: Any, 
     ring = bin_of(math.sqrt(p.x[i] * p.x[i] + p.y[i] * p.y[i]) * per_dr, last_ring, stretched, RING_OCTAVE_BITS)
     row = bin_of((p.z[i] + p.grid_offset[i]) * per_dz, p.last_row[i], stretched, DEPTH_OCTAVE_BITS)
     p.cell[i] = p.group_cell[i] + p.copy_cell[i] + p.first_row[i] + u4(ring * rows) + u4(row)
+
+
+@per_photon
+def locate_on_axis(p: Any, i: Any, per_square: Any) -> None:
+    """After `locate` has been tallied, find the photon's cell of `Tallies.axis`, and what it adds there."""
+    row = bin_of(p.axis_top[i] + p.z[i] * p.axis_per_mm[i], f4(AXIS_ROWS), True, AXIS_OCTAVE_BITS)
+    p.cell[i] = u4(row * GROUPS) + u4(p.slot[i] % u4(GROUPS))
+    square = (p.x[i] * p.x[i] + p.y[i] * p.y[i]) * per_square
+    # Over the disc, this weight leaves a constant as it is, and makes nothing of a multiple of `square`.
+    parabola = pick(square < f4(1), f4(4) - f4(6) * square, f4(0))
+    p.deposit[i] *= p.free_path[i] * pick(per_square > f4(0), parabola, f4(1))
 
 
 @per_photon
