@@ -1,6 +1,8 @@
 """Time mc-simulate against MCML, and condensed runs against separate ones. Start-up is included.
 
-Usage: python benchmarks/monte_carlo.py PATH_TO_MCML [mcml] [shapes] [spectrum] [table]
+Usage: python benchmarks/monte_carlo.py PATH_TO_MCML [--small] [mcml] [shapes] [spectrum] [table]
+
+--small tries every part in seconds. Its figures are mostly start-up.
 """
 
 import json
@@ -13,6 +15,8 @@ from pathlib import Path
 from timing import once
 
 COMMAND = [sys.executable, "-m", "hsqtool", "mc-simulate"]
+SMALL = "--small" in sys.argv
+FEWER = 50 if SMALL else 1
 SCENES = {  # photons, and layers as n mua mus g d in cm
     "thin": (200_000_000, ["1.4 1 100 0.9 0.02"]),
     "thick": (20_000_000, ["1.34 1 100 0.9 1e8"]),
@@ -33,7 +37,7 @@ n = 1.34
 g = 0.9
 {}
 """
-SPECTRA = {(350, 600): "4%"}  # separate runs take a minute of CPU time for this, most of it in the Soret band
+SPECTRA = {(350, 600): "40%" if SMALL else "4%"}  # separate runs take a minute of CPU time for 4%
 SPECTRUM_LAYERS = (
     "mua_per_mm = {value = 0.3, power = 1, at_nm = 500}\nmusp_per_mm = {value = 0.65, power = 0.5, at_nm = 500}",
     "haemoglobin_mg_per_ml = 1.8\nsaturation = 0.8\nmusp_per_mm = {value = 2.3, power = 0.5, at_nm = 500}",
@@ -65,21 +69,24 @@ def rate(program, photons, layers):
 
 
 def against_mcml(mcml):
-    rate(COMMAND, 10, SCENES["thin"][1])  # compiles
     for name, (photons, layers) in SCENES.items():
-        (ours, our_rd), (peer, peer_rd) = rate(COMMAND, photons, layers), rate([mcml], photons // 200, layers)
+        peer, peer_rd = rate([mcml], photons // FEWER // 100, layers)
+        ours, our_rd = rate(COMMAND, photons // FEWER, layers)
+        one_core, _ = rate([*COMMAND, "--threads", 1], photons // FEWER, layers)
         print(f"{name}: {ours:.3g} photons/s, {ours / peer:.0f}x MCML's {peer:.3g}; Rd {our_rd} and {peer_rd}")
-    equal_error()
+        print(f"  on one core: {one_core:.3g} photons/s, {one_core / peer:.0f}x")
+        if name == "thick":
+            print(f"  in time to an equal error in Rd: {ours / peer / photons_for_equal_error(layers):.0f}x")
 
 
-def equal_error():
-    """Print what the earlier roulette costs. MCML's variance is taken as that of this kernel with MCML's roulette."""
-    Path("run.mci").write_text(mci(1_000_000, SCENES["thick"][1]))
+def photons_for_equal_error(layers):
+    """Return what the earlier roulette costs. MCML's variance is taken as that of this kernel with MCML's roulette."""
+    Path("run.mci").write_text(mci(1_000_000 // FEWER, layers))
     errors = []
     for weight in (0.01, 1e-4):
         seconds(*COMMAND, "run.mci", "--roulette-weight", weight, "--report", "r.json")
         errors += json.loads(Path("r.json").read_text())["runs"][0]["diffuse_reflectance_standard_error"]
-    print(f"thick: an equal error in Rd takes {(errors[0] / errors[1]) ** 2:.3f} times MCML's photons")
+    return (errors[0] / errors[1]) ** 2
 
 
 def shapes():
@@ -90,24 +97,26 @@ def shapes():
     }
     for name, scene in scenes.items():
         Path("scene.toml").write_text(scene)
-        print(f"{name}: {5e6 / seconds(*COMMAND, 'scene.toml', '--photons', '5e6', '-o', 'r.h5'):.3g} photons/s")
+        photons = 20_000_000 // FEWER
+        print(f"{name}: {photons / seconds(*COMMAND, 'scene.toml', '--photons', photons, '-o', 'r.h5'):.3g} photons/s")
 
 
 def spectrum():
-    for (first, last), target in SPECTRA.items():
-        Path("scene.toml").write_text(spectrum_scene(first, last))
-        taken = {}
-        for method in ("condensed", "direct"):
-            options = ("--target-error", target, "--method", method, "--report", "r.json")
-            taken[method] = seconds(*COMMAND, "scene.toml", "-o", "r.h5", *options)
-            most = max(json.loads(Path("r.json").read_text())["photons"])
-            print(f"{first}-{last} nm to {target}, {method}: {taken[method]:.1f} s, up to {most:.3g} photons")
-        print(f"condensed is {taken['direct'] / taken['condensed']:.1f}x sooner")
+    [((first, last), target)] = SPECTRA.items()
+    Path("scene.toml").write_text(spectrum_scene(first, last))
+    taken = {}
+    for method in ("condensed", "direct"):
+        options = ("--target-error", target, "--method", method, "--report", "r.json")
+        taken[method] = seconds(*COMMAND, "scene.toml", "-o", "r.h5", *options)
+        most = max(json.loads(Path("r.json").read_text())["photons"])
+        print(f"{first}-{last} nm to {target}, {method}: {taken[method]:.1f} s, up to {most:.3g} photons")
+    print(f"condensed is {taken['direct'] / taken['condensed']:.1f}x sooner")
 
 
 def table():
-    Path("scene.toml").write_text(TWO_LAYERS.format("photons = 6_000_000", SWEEP, SWEEP))
-    print(f"20,736 two-layer sets from 6e6 photons: {seconds(*COMMAND, 'scene.toml', '-o', 'r.h5'):.1f} s")
+    photons = 6_000_000 // FEWER
+    Path("scene.toml").write_text(TWO_LAYERS.format(f"photons = {photons}", SWEEP, SWEEP))
+    print(f"20,736 two-layer sets from {photons:,} photons: {seconds(*COMMAND, 'scene.toml', '-o', 'r.h5'):.1f} s")
 
 
 if __name__ == "__main__":
@@ -116,5 +125,6 @@ if __name__ == "__main__":
     program = str(Path(sys.argv[1]).resolve())
     parts = {"mcml": lambda: against_mcml(program), "shapes": shapes, "spectrum": spectrum, "table": table}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for part in sys.argv[2:] or parts:
+        rate(COMMAND, 10, SCENES["thin"][1])  # compiles
+        for part in [word for word in sys.argv[2:] if word != "--small"] or parts:
             parts[part]()

@@ -82,6 +82,22 @@ def test_endless_lossless_medium_ends_and_reports(caplog):
     assert sum(total.value for total in result.totals.values()) == pytest.approx(1, abs=1e-6)
 
 
+def test_faint_light_is_followed_down_to_a_low_roulette_weight():
+    media = layered(thickness_mm=20, n=1, g=1, mua_per_mm=1, mus_per_mm=99)
+    agree(simulate(media, plan=Plan(500, roulette_weight=1e-12)).totals["transmittance"], np.exp(-20))
+
+
+@pytest.mark.parametrize("layers", [20, 40])
+def test_each_of_many_layers_absorbs_its_share_with_honest_errors(layers, rng):
+    """The processor may look up as many as 32 layers in another way than more."""
+    mua_per_mm, thickness_mm = rng.uniform(0.2, 1, layers), rng.uniform(0.05, 0.15, layers)
+    media = layered(thickness_mm=thickness_mm, n=1, g=0, mua_per_mm=mua_per_mm, mus_per_mm=0)
+    absorbed = simulate(media, plan=PLAN).absorbed_by_layer
+    expected = -np.diff(np.exp(-np.cumsum([0, *(mua_per_mm * thickness_mm)])))
+    agree(absorbed, expected)
+    np.testing.assert_allclose(absorbed.error[0], np.sqrt(expected * (1 - expected) / PLAN.photons), rtol=0.15)
+
+
 def test_faint_absorption_is_not_rounded_away():
     """Diffuse light travels twice a slab's thickness in it, whatever the scattering."""
     media = layered(thickness_mm=1, n=1, g=0.5, mua_per_mm=1e-8, mus_per_mm=10)
