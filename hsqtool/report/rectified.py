@@ -4,6 +4,7 @@ A tile's excess is the sum of its map less its signed total. It arises where the
 covers part of a tile takes as much of the excess as it has of the zeros.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,8 +24,10 @@ from hsqtool.report.summaries import count_flags, with_flags
 _PIXELS_AT_ONCE = 1 << 18
 _MOST_EXCESS = 5.0  # times one pixel's noise, for each pixel; rectified noise gives 0.4. A convention
 _MOST_UNKNOWN_SHARE = 0.05  # of a sum; the accuracy that totals are held to
+_NOISE_REACH = 10.0  # median steps between neighbours: about six standard deviations where a map is empty
+_INTERPOLATED_PX = 2  # the side of the patch that a shift by part of a pixel averages
 _UNMIXING = ("unmix-nmf", "unmix-mcr")
-_AVERAGING_OPTIONS = {"smooth_px", "smooth_mm"}
+_SMOOTHING_OPTIONS = {"smooth_px", "smooth_mm"}
 
 
 @dataclass(frozen=True)
@@ -82,30 +85,44 @@ class Excess:
 
 @dataclass(frozen=True)
 class UnknownExcess:
-    """Stands for the `Excess` of a map that has lost its tiles. Only its zeros can still show where noise matters."""
+    """Stands for the `Excess` of a map that has lost its tiles. A sum still holds if little of it is in faint pixels.
+
+    Attributes
+    ----------
+    averaged_px
+        The side of the largest patch that may have been averaged into one pixel since unmixing. Averaging shrinks the
+        steps between neighbours, by which noise is judged, but not what the noise adds.
+    """
 
     name: str
-    keeps_its_zeros: bool
+    averaged_px: float
 
     def sums(self, patch: Patch, bands: range, pieces: Pieces, used: Flags) -> Reals:
-        """Return the plain sums that cannot be far off, and NaN for the others and for all standard errors.
-
-        Noise that was cut off at zero leaves as many pixels above zero as at it. Those are the faintest, so their share
-        of the sum is at most their share of the pixels above zero.
-        """
-        sums, zeros = np.zeros((2, len(bands)))
+        """Return the plain sums that hold little noise, and NaN for the others and for all standard errors."""
+        stride = math.ceil(used.shape[1] / _PIXELS_AT_ONCE)
+        sums = np.zeros(len(bands))
+        pairs = []
         for piece, own in with_flags(pieces, used):
             sums += piece.sum(1, np.float64, where=own)
-            zeros += count_flags(own & (piece == 0))
-        others = count_flags(used) - zeros
-        is_known = (others == 0) | ((zeros <= _MOST_UNKNOWN_SHARE * others) & self.keeps_its_zeros)
+            valid = np.where(own, piece, np.nan)
+            pairs.append(np.stack([valid[:, ::stride], np.roll(valid, -1, 1)[:, ::stride]], 1, dtype=np.float64))
+        faint = [self._faint_per_pixel(*own) for own in np.concatenate(pairs, 2)]
+        is_known = count_flags(used) * faint <= _MOST_UNKNOWN_SHARE * np.abs(sums)
         if not is_known.all():
             note(
-                f"{self.name}: is not a whole result of unmixing, so sum and mean are NaN where they may be mostly"
-                " noise that was kept from going negative; crop, bin and register before unmixing, and choose bands"
-                " with roi's --band"
+                f"{self.name}: is not a whole result of unmixing, so sum and mean are NaN where over"
+                f" {_MOST_UNKNOWN_SHARE:.0%} may be noise that was kept from going negative; crop, bin and register"
+                " before unmixing, and choose bands with roi's --band"
             )
         return np.array([np.where(is_known, sums, np.nan), np.full(len(bands), np.nan)])
+
+    def _faint_per_pixel(self, values: Reals, neighbours: Reals) -> float:
+        """Return what the pixels that may be noise add to the mean of `values`. Those that are NaN do not count."""
+        steps = np.abs(neighbours - values)[np.abs(neighbours) + np.abs(values) > 0]
+        sizes = np.abs(values[np.isfinite(values)])
+        can_judge = steps.size and math.isfinite(self.averaged_px)
+        reach = _NOISE_REACH * self.averaged_px * np.median(steps) if can_judge else math.inf
+        return float(sizes[sizes < reach].sum() / max(sizes.size, 1))
 
 
 def excess_of(cube: Cube, texts: Sequence[str], *, threads: int | None) -> Excess | UnknownExcess | None:
@@ -114,7 +131,7 @@ def excess_of(cube: Cube, texts: Sequence[str], *, threads: int | None) -> Exces
         return None
     tiles = SignedTiles.among(cube.meta.extra)
     if tiles is None or tiles.tile_totals.shape != (*tiles.tiling.grid(*cube.shape[:2]), cube.shape[2]):
-        return UnknownExcess(cube.name, _keeps_its_zeros(cube))
+        return UnknownExcess(cube.name, _averaged_px(cube))
     note("in abundance maps, sum and mean leave out the noise that was kept from going negative; median and sd do not")
     sums, zeros, counts = _tallies(cube, tiles.tiling, threads)
     bands = [band_numbers(cube, text)[0] for text in texts] or list(range(cube.shape[2]))
@@ -138,16 +155,17 @@ def holds_abundances(cube: Cube) -> bool:
     return cube.meta.quantity == "abundance" or (cube.meta.quantity == "calculated" and was_unmixed)
 
 
-def _keeps_its_zeros(cube: Cube) -> bool:
-    """Tell whether a map's history shows that no step has averaged its pixels since it was unmixed."""
-    for step in reversed(cube.meta.history):
-        if step.get("command") in _UNMIXING:
-            return True
-        options = step["options"] if isinstance(step.get("options"), dict) else {}
-        is_shrunk = options.get("bin", 1) != 1 or options.get("downsample", 1) != 1
-        if is_shrunk or step.get("command") == "register" or options.keys() & _AVERAGING_OPTIONS:
-            return False
-    return False
+def _averaged_px(cube: Cube) -> float:
+    """Return `UnknownExcess.averaged_px`, from the steps of a map's history that follow its unmixing."""
+    history = cube.meta.history
+    later = list(itertools.takewhile(lambda step: step.get("command") not in _UNMIXING, reversed(history)))
+    options = [step["options"] for step in later if isinstance(step.get("options"), dict)]
+    if any(own.keys() & _SMOOTHING_OPTIONS for own in options):  # it leaves too little of the steps to judge noise by
+        return math.inf
+    is_shrunk = any(own.get("bin", 1) != 1 or own.get("downsample", 1) != 1 for own in options)
+    shows_unmixing = len(later) < len(history)
+    side = 1.0 if shows_unmixing and not is_shrunk else math.sqrt(cube.meta.sensor_pixels_covered())
+    return side * _INTERPOLATED_PX if any(step.get("command") == "register" for step in later) else side
 
 
 def _tallies(cube: Cube, tiling: Tiling, threads: int | None) -> Reals:
