@@ -47,6 +47,8 @@ class MixtureProblem:
         Which spectra stay as they start, and which have one peak in each of the `sections`.
     total : shape (row,)
         What each row's amounts add up to, under closure.
+    has_say : shape (band,)
+        False in bands of discounted scatter, where a spectrum cannot have its peak.
     """
 
     rows: Reals
@@ -57,6 +59,7 @@ class MixtureProblem:
     unimodal: Flags
     sections: list[Index] = field(default_factory=list)
     total: Reals | None = None
+    has_say: Flags | bool = True
 
     @classmethod
     def plain(cls, rows: Reals, components: int, weight: Reals | None = None) -> "MixtureProblem":

@@ -1,5 +1,6 @@
 """Learning spectra with no knowledge but non-negativity."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def learn_nmf(
     with one_blas_thread():
         study = study.completed(components)
     rows = study.rows
-    problem = MixtureProblem.plain(study.rows, components, study.weight)
+    problem = replace(MixtureProblem.plain(study.rows, components, study.weight), has_say=study.has_say)
     limits: dict[str, Any] = {"tolerance": tolerance, "max_iterations": max_iterations}
     with one_blas_thread():
         if method == "mu":
@@ -92,7 +93,7 @@ def learn_nmf(
             converged = max_iterations >= STEPS
         figures: dict[str, Any] = {"method": method, "iterations": int(runs.iterations[best])}
         figures |= {"converged": converged, "restarts": _agreement(runs, best)}
-        order = np.argsort(study.bands.centres(spectra / study.weight))
+        order = np.argsort(study.centres(spectra))
         return study.result(problem, spectra[order], default_names(components), figures, explore=explore)
 
 

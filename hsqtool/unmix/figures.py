@@ -63,14 +63,12 @@ def overall_figures(unmixing: Unmixing, like: Cube, maps: Sequence[Maps]) -> Fig
     """Return how the spectra were reached, their fit to all scenes, and each component's centre and range."""
     figures = unmixing.figures | fit_figures(unmixing, maps, slice(None))
     used = unmixing.weight > 0
-    centres = Bands.of(like, used).centres(unmixing.spectra[:, used])
+    centres = Bands.of(like, used).centres(unmixing.spectra[:, used] * unmixing.has_say)
     for index, entry in enumerate(figures["components"]):
         entry["centre"] = centres[index]
         if found := unmixing.ambiguity:
-            # With the fit's weights, so that bands of scatter, where the spectrum is hardly known, do not decide.
-            low, own, high = (
-                (each[index] * unmixing.weight)[used] for each in (found.low, unmixing.spectra, found.high)
-            )
+            edges = found.low, unmixing.spectra, found.high
+            low, own, high = (each[index, used] * unmixing.has_say for each in edges)
             entry["spectrum_ambiguity_percent"] = 100 * np.maximum(high - own, own - low).max() / own.max()
     return figures
 

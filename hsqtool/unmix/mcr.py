@@ -125,6 +125,7 @@ def mixture_problem(study: Study, components: Sequence[Component], *, closure: b
         fixed=np.array([component.is_fixed for component in components]),
         unimodal=np.array([component.unimodal for component in components]),
         sections=study.bands.sections(),
+        has_say=study.has_say,
     )
     if closure and not allowed.any(0).all():
         raise DataError(f"{study.first.name}: the masks allow no component in some pixels, so closure cannot hold")
@@ -159,7 +160,7 @@ def _guesses(study: Study, first: Reals, given: Flags, start: Start, closure: bo
         for known in unit(first[given]):
             found = np.delete(found, (unit(found) @ known).argmax(), 0)
         out = first.copy()
-        out[~given] = found[np.argsort(study.bands.centres(found / study.weight))]
+        out[~given] = found[np.argsort(study.centres(found))]
         return out
 
     def scaled(spectra: Reals) -> Reals:
@@ -203,7 +204,7 @@ def _best_fit(problem: MixtureProblem, guesses: Iterator[Reals], max_iterations:
 
 def order_by_centre(study: Study, problem: MixtureProblem, spectra: Reals, given: Flags, names: list[str]) -> Index:
     """Return the order that sorts by centre wavelength the components that have the same constraints, so could swap."""
-    centres = study.bands.centres(spectra / study.weight)
+    centres = study.centres(spectra)
     order = np.arange(len(spectra))
     traits = np.column_stack([problem.zero, problem.unimodal, problem.allowed])
     for index in np.flatnonzero(~given):

@@ -116,7 +116,7 @@ def learn_trilinear(
         if not explore:
             return dataclasses.replace(unmixing, profiles=profiles)
         leeway = Leeway(factors, max(fits.misfit[0], EXACT) * matrices.energy, matrices.energy, study.rows.size)
-        ambiguity = _ambiguity(study, grid, unmixing, leeway, _spectra(grid, factors).max(1))
+        ambiguity = _ambiguity(study, grid, unmixing, leeway, (_spectra(grid, factors) * study.has_say).max(1))
         return dataclasses.replace(unmixing, profiles=profiles, ambiguity=ambiguity)
 
 
@@ -148,7 +148,7 @@ def _assigned(study: Study, grid: MatrixGrid, blind: TrilinearFits, given: dict[
     """Return starts where each first estimate has the blind component most like it, and the rest go by centre."""
     factors = [factor[0] for factor in blind.factors]
     spectra = _spectra(grid, factors)
-    left = np.argsort(study.bands.centres(spectra)).tolist()
+    left = np.argsort(study.centres(spectra * study.weight)).tolist()
     taken = {}
     for index, estimate in given.items():
         taken[index] = left.pop(int((unit(spectra[left] * study.weight) @ estimate).argmax()))
@@ -160,10 +160,11 @@ def _assigned(study: Study, grid: MatrixGrid, blind: TrilinearFits, given: dict[
 
 
 def _ambiguity(study: Study, grid: MatrixGrid, unmixing: Unmixing, leeway: Leeway, peaks: Reals) -> Ambiguity:
-    """Return the ranges of spectra that were divided by their `peaks` among the bands in use."""
+    """Return the ranges of spectra that were divided by their `peaks` among the bands that have a say."""
     spectra = unmixing.spectra[:, study.used]
     moves = np.array([leeway.of_spectrum(own)[grid.row, grid.column] for own in range(len(peaks))]) / peaks[:, None]
     totals = np.array([unmixing.totals(sums).total for sums in unmixing.tile_sums.values()])
     spread = leeway.of_totals(totals / peaks) * peaks
-    low, high = (study.at_all_bands(np.clip(spectra + sign * moves, 0, 1)) for sign in (-1, 1))
+    ceiling = np.where(study.has_say, 1, np.inf)
+    low, high = (study.at_all_bands(np.clip(spectra + sign * moves, 0, ceiling)) for sign in (-1, 1))
     return Ambiguity(low, high, np.maximum(totals - spread, 0), totals + spread)

@@ -83,9 +83,9 @@ class Rank:
                 verdict = f"(taken for {'a shift' if is_shift else 'variation'} of the others)"
             lines.append(
                 f"k = {count}: held-out error {self.held_out_error_percent[index]:.2f}%; component {count} is"
-                f" {self.size_percent[index]:.1f}% of a typical spectrum, {self.largest_percent[index]:.0f}% or more"
-                f" of {_FEW_SPECTRA}, {self.one_sided_percent[index]:.0f}% one-sided,"
-                f" and {self.step[index]:.3g} times the next {verdict}"
+                f" {self.size_percent[index]:.1f}% of a typical spectrum, at least"
+                f" {self.largest_percent[index]:.0f}% of {_FEW_SPECTRA} spectra,"
+                f" {self.one_sided_percent[index]:.0f}% one-sided, and {self.step[index]:.3g} times the next {verdict}"
             )
         return lines
 

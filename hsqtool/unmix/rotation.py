@@ -62,7 +62,6 @@ _PROBED_QUANTILES = (0.03, 0.97, 0.4, 0.6, 0.2, 0.8)  # of the summed spectra, i
 _PEAK_TRIALS = 32  # random mixtures, whose peaks are where a spectrum's own may move to
 _PEAK_TRIAL_MEAN = 0.5  # of their normal weights
 _WIDE = 0.5  # a range wider than this share of a spectrum's peak brings a second, longer search
-_LEAST_SAY = 0.015  # of the largest weight; the noise in bands of discounted scatter does not make a range wide
 _FEW_COMPONENTS = 8  # up to so many, that search has `_SECOND_PROBES` for each, and `_SECOND_EFFORT` times the steps
 _SECOND_PROBES = 16
 _SECOND_EFFORT = 2
@@ -96,6 +95,7 @@ class Ambiguity:
 class _Region:
     """The inequalities around one solution, whose spectra are scaled to peak 1 in `shapes`.
 
+    In `clear_shapes` they are zero in any bands of discounted scatter.
     A `strict` region eases them so little that the fit stays the same. `noisier` multiplies the spectra's errors.
     """
 
@@ -103,10 +103,11 @@ class _Region:
         self, problem: MixtureProblem, spectra: Reals, *, strict: bool, rays: int, noisier: Reals | float = 1.0
     ) -> None:
         count = len(spectra)
-        self.peaks = np.abs(spectra / problem.weight).max(1)
+        self.peaks = np.abs(spectra / problem.weight * problem.has_say).max(1)
         amounts = problem.amounts(spectra) * self.peaks[:, None]
         spectra = spectra / self.peaks[:, None]
         self.shapes = spectra / problem.weight
+        self.clear_shapes = self.shapes * problem.has_say
         noise = row_noise(problem.rows, problem.rows - amounts.T @ spectra, count)
         response = np.linalg.pinv(amounts.T) * noise
         self._covariance = response @ response.T
@@ -159,7 +160,7 @@ class _Region:
         moves = np.flatnonzero(~np.eye(count, dtype=bool) & ~held[:, None])
         dual = np.linalg.inv(mixing).mT
         stride = np.full(chains, _LONGEST_STRIDE)
-        at_peaks = self.shapes[:, self.shapes.argmax(1)]
+        at_peaks = self.shapes[:, self.clear_shapes.argmax(1)]
         for _ in range(steps if moves.size else 0):
             change, loss = self._newton_step(mixing, dual, goal(mixing, dual), moves)
             reach = _CHANGE_DAMPING * np.abs(change).sum(2).max(1)
@@ -277,7 +278,7 @@ def tightest(problem: MixtureProblem, spectra: Reals, held: Flags) -> Reals:
     if held.all() or not spectra.any(1).all():
         return spectra
     region = _Region(problem, spectra, strict=True, rays=_STRICT_RAYS)
-    area = np.abs(region.shapes).sum(1)
+    area = np.abs(region.clear_shapes).sum(1)
 
     def goal(mixing: Reals, _: Reals) -> Reals:
         areas = mixing @ area
@@ -327,10 +328,9 @@ def ambiguity(problem: MixtureProblem, spectra: Reals, sums: Reals) -> Ambiguity
     rays = _RAYS_PER_COMPONENT * len(spectra)
     region = _Region(problem, spectra, strict=False, rays=rays)
     totals = (sums * problem.weight) @ np.linalg.pinv(region.shapes * problem.weight)
-    found = _push(problem, region, totals, *_probes(region.shapes), effort=1)
+    found = _push(problem, region, totals, *_probes(region.clear_shapes), effort=1)
     first = _ranges(problem, region, totals, found)
-    has_say = problem.weight > _LEAST_SAY * problem.weight.max()
-    wide = (first.high - first.low)[:, has_say].max(1) > _WIDE * region.peaks
+    wide = ((first.high - first.low) * problem.has_say).max(1) > _WIDE * region.peaks
     if not wide.any():
         return first
     # A wide region has far corners that few probes and steps miss, and its far spectra are noisier than the near.
@@ -340,8 +340,10 @@ def ambiguity(problem: MixtureProblem, spectra: Reals, sums: Reals) -> Ambiguity
     ranges = _ranges(problem, region, totals, np.concatenate([found, more]))
     if problem.total is None:  # a peak that can be at either of two bands is taken to be possible between them
         for own in np.flatnonzero(wide):
-            tops = np.flatnonzero(has_say & (ranges.high[own] >= _NEAR_PEAK * ranges.high[own, has_say].max()))
-            ranges.high[own, tops[0] : tops[-1]] = region.peaks[own] * ~problem.zero[own, tops[0] : tops[-1]]
+            high = ranges.high[own] * problem.has_say
+            tops = np.flatnonzero(high >= _NEAR_PEAK * high.max())
+            between = own, slice(tops[0], tops[-1])
+            ranges.high[between] = np.maximum(ranges.high[between], region.peaks[own] * ~problem.zero[between])
     return ranges
 
 
@@ -349,7 +351,7 @@ def _push(
     problem: MixtureProblem, region: _Region, totals: Reals, measures: Reals, probes: Index, *, effort: int
 ) -> Reals:
     """Return matrices ``T`` from chains that each push a total, or a measure of a spectrum, up or down."""
-    shapes = region.shapes
+    shapes = region.clear_shapes
     count = len(probes)
     mixtures = np.random.default_rng(0).normal(_PEAK_TRIAL_MEAN, 1, (_PEAK_TRIALS, count))
     tops = (np.vstack([np.eye(count), mixtures]) @ shapes).argmax(1)
@@ -382,7 +384,7 @@ def _ranges(problem: MixtureProblem, region: _Region, totals: Reals, found: Real
     """Return the envelope of the solutions that the matrices `found` lead to."""
     shapes = region.shapes
     has_closure = problem.total is not None
-    gauges = 1 / region.peaks[:, None] if has_closure else shapes
+    gauges = 1 / region.peaks[:, None] if has_closure else region.clear_shapes
     low = shapes.copy()
     high = shapes.copy()
     reached = []
@@ -398,7 +400,7 @@ def _ranges(problem: MixtureProblem, region: _Region, totals: Reals, found: Real
         reached.append(np.einsum("sjl,clj->csj", totals, np.linalg.inv(part)))
 
     def constrained(edge: Reals) -> Reals:
-        possible = np.clip(edge, 0, np.inf if has_closure else 1) * ~problem.zero
+        possible = np.clip(edge, 0, np.where(problem.has_say & (not has_closure), 1, np.inf)) * ~problem.zero
         return np.where(problem.fixed[:, None], shapes, possible) * region.peaks[:, None]
 
     error = _ENVELOPE_ERRORS * region.shape_error

@@ -70,6 +70,8 @@ class Unmixing:
         The summed spectra of the scenes that have been read, which saves reading them again for their totals.
     learnt_from
         How many pixels the spectra were estimated from; infinite for a library.
+    has_say
+        For each band that is used, False if it is discounted as scatter. Peaks and centres are those of the others.
     """
 
     names: list[str]
@@ -83,6 +85,7 @@ class Unmixing:
     profiles: Profiles | None = None
     tile_sums: Mapping[Scene, TileSums] = field(default_factory=dict)
     learnt_from: float = math.inf
+    has_say: Flags | bool = True
 
     def __post_init__(self) -> None:
         used = self.weight > 0
@@ -149,6 +152,8 @@ class Study:
     ----------
     rows, is_gap : shape (row, band)
         The weighted rows, and which of their values are missing. Those are bridged until `completed` fits them.
+    has_say : shape (band,)
+        False in bands of scatter that have been discounted.
     """
 
     def __init__(
@@ -179,7 +184,7 @@ class Study:
             row_weight = _inverse_root(rows.mean(1) / scale)
         self.rows: Reals = rows * self.weight * row_weight[:, None]
         self.scale: Reals = scale * row_weight
-        self._has_discounted_scatter = False
+        self.has_say: Flags = np.ones(rows.shape[1], bool)
         energy = squares(self.rows.T)
         if energy[self.scatter_bands()].sum() > _MUCH_SCATTER * energy.sum():
             self._discount_scatter()
@@ -208,7 +213,7 @@ class Study:
     def _discount_scatter(self) -> None:
         """Keep scatter from taking the place of a compound. The spectra still get values in those bands."""
         bands = self.scatter_bands()
-        if self._has_discounted_scatter or not bands.any():
+        if not (bands & self.has_say).any():
             return
         note(
             f"{bands.sum():,} bands lie below their excitation or within {_SCATTER_NM:g} nm of Rayleigh scatter, and"
@@ -217,7 +222,11 @@ class Study:
         discount = np.where(bands, _SCATTER_WEIGHT, 1)
         self.weight = self.weight * discount
         self.rows = self.rows * discount
-        self._has_discounted_scatter = True
+        self.has_say = ~bands
+
+    def centres(self, spectra: Reals) -> Reals:
+        """Return the centre wavelength of each weighted spectrum, apart from any discounted scatter."""
+        return self.bands.centres(spectra / self.weight * self.has_say)
 
     def rank(self) -> Rank:
         """Return the number of components that the data support. Scattered light is not counted as one."""
@@ -247,7 +256,7 @@ class Study:
     ) -> Unmixing:
         """Scale a problem's estimated spectra to peak 1, and `explore` their ambiguity."""
         if problem.total is None:
-            peaks = (spectra / self.weight).max(1)
+            peaks = (spectra / self.weight * self.has_say).max(1)
             spectra = spectra / np.where(problem.fixed | (peaks <= 0), 1, peaks)[:, None]
         unmixing = Unmixing(  # refuses dependent spectra before their ambiguity is sought
             names,
@@ -258,6 +267,7 @@ class Study:
             from_library=bool(problem.fixed.any()),
             figures=figures,
             learnt_from=math.inf if problem.fixed.all() else float(squares(self.sample.scale[~self.sample.is_odd])) + 1,
+            has_say=self.has_say,
         )
         tile_sums = [
             unmixing.summed(sums, threads=self._threads) if sums.has_gaps else sums for sums in self.sample.tile_sums

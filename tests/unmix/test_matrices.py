@@ -37,6 +37,15 @@ def test_discounted_scatter_does_not_widen_the_ranges_of_the_other_bands(rng):
     assert max(entry["spectrum_ambiguity_percent"] for entry in result.figures["components"]) < 30
 
 
+@pytest.mark.parametrize("unmix", [unmix_nmf, unmix_mcr])
+def test_scatter_that_outshines_the_compounds_sets_neither_their_scale_nor_their_order(rng, unmix):
+    amounts = np.array([*np.eye(3), [1, 0.5, 0.2], [0.3, 0.9, 1]])
+    result = unmix(measured(amounts, rng, scatter=5), components=3)
+    np.testing.assert_allclose(np.asarray(result)[:, 0], amounts, atol=0.05)
+    for entry, total, centre in zip(result.figures["components"], amounts.sum(0), [330, 360, 400], strict=True):
+        assert entry["total_low"] < total < entry["total_high"] and entry["centre"] == pytest.approx(centre, abs=5)
+
+
 def test_three_compounds_come_from_two_mixtures_in_the_shell_as_in_python(rng):
     amounts = [[1, 0.5, 0.2], [0.3, 0.9, 1]]
     write_cube(measured(amounts, rng, scatter=5), "raw.h5")
