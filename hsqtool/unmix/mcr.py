@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hsqtool.cube.core import one_blas_thread
+from hsqtool.cube.core import Block, one_blas_thread
 from hsqtool.cube.errors import DataError, note
 from hsqtool.numerics.arrays import Flags, Reals
-from hsqtool.unmix import defaults, starts
+from hsqtool.unmix import defaults, scatter, starts
 from hsqtool.unmix.als import EXACT, MixtureProblem, SpectraFit, alternate, draw_back, settle
 from hsqtool.unmix.arrays import Index, principal_axes, squares, unit
 from hsqtool.unmix.choices import Start, check_choice
 from hsqtool.unmix.components import Component
 from hsqtool.unmix.floor import without_floors
 from hsqtool.unmix.rotation import tightest
-from hsqtool.unmix.scene import ABSENT_BITS, Scene, allowed_by, alone_bits, start_bit
+from hsqtool.unmix.scene import ABSENT_BITS, Scene, allowed_by, alone_bits, as_columns, start_bit
 from hsqtool.unmix.study import Study, Unmixing, shared_bands
 
 # Tuned, not derived, with no sweep on record. The simulated mixtures of tests/unmix check them together.
@@ -32,14 +32,29 @@ _NOTICEABLE = 1e-5  # if it is worse by this share of the energy too
 
 
 def use_library(scenes: Sequence[Scene], names: Sequence[str], spectra: Reals, *, closure: bool = False) -> Unmixing:
-    """Return known ``(component, band)`` spectra as they are, without reading through the scenes."""
+    """Return known ``(component, band)`` spectra as they are. The scenes are read through only for scatter."""
     live = shared_bands(scenes)
     used = live & np.isfinite(spectra).all(0)
     if gaps := np.count_nonzero(live & ~used):
         note(f"{gaps} of {len(used)} bands have no value in a library spectrum, and are left out")
+    first = scenes[0].cube
+    bands = scatter.scatter_bands(first, used)
+    if bands.any() and scatter.is_much(_energy_of_bands(scenes, used), bands):
+        scatter.note_bands(bands, "are left out")  # unlike estimated spectra, these need no values there
+        used[used] = ~bands
     if used.sum() < len(names):
-        raise DataError(f"{scenes[0].cube.name}: has {used.sum()} usable bands, too few for {len(names)} spectra")
-    return Unmixing(list(names), np.where(used, spectra, np.nan), used * 1.0, scenes[0].cube.meta, closure, True)
+        raise DataError(f"{first.name}: has {used.sum()} usable bands, too few for {len(names)} spectra")
+    return Unmixing(list(names), np.where(used, spectra, np.nan), used * 1.0, first.meta, closure, True)
+
+
+def _energy_of_bands(scenes: Sequence[Scene], used: Flags) -> Reals:
+    """Return the sum of the squares of the valid values in each `used` band."""
+
+    def work(_: slice, block: Block) -> Reals:
+        values = as_columns(block, used)
+        return np.asarray(np.square(values, dtype=np.float64).sum(1, where=np.isfinite(values)))
+
+    return sum((part for scene in scenes for part in scene.cube.map_blocks(work, threads=1)), np.zeros(used.sum()))
 
 
 def learn_mcr(

@@ -11,7 +11,6 @@ import numpy as np
 
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, UsageError, note
-from hsqtool.cube.excitation import is_scatter
 from hsqtool.cube.match import check_same_bands
 from hsqtool.cube.meta import Meta
 from hsqtool.cube.parallel import Progress
@@ -19,6 +18,7 @@ from hsqtool.cube.scale import check_same_scale
 from hsqtool.cube.signal import uneven_settings
 from hsqtool.numerics.arrays import Flags, Reals
 from hsqtool.numerics.nnls import Solver
+from hsqtool.unmix import scatter
 from hsqtool.unmix.als import MixtureProblem
 from hsqtool.unmix.arrays import squares, unit
 from hsqtool.unmix.bands import Bands
@@ -34,9 +34,6 @@ _LEAST_INDEPENDENCE = 1e-5
 # Conventions.
 _TOO_FEW = 1.5  # times the held-out error of the chosen number of components
 _LEAST_LEVEL = 0.05  # of the mean signal, which stands in for read noise
-_SCATTER_NM = 15.0  # on either side of a line, which covers slits of up to about 10 nm
-_LEAST_CLEAR_OF_SCATTER = 0.25  # of the bands; with fewer, as under two-photon excitation, the rule does not apply
-_MUCH_SCATTER = 0.02  # of the sum of squares, beyond which every method discounts those bands
 _SCATTER_WEIGHT = 0.01
 
 
@@ -185,8 +182,7 @@ class Study:
         self.rows: Reals = rows * self.weight * row_weight[:, None]
         self.scale: Reals = scale * row_weight
         self.has_say: Flags = np.ones(rows.shape[1], bool)
-        energy = squares(self.rows.T)
-        if energy[self.scatter_bands()].sum() > _MUCH_SCATTER * energy.sum():
+        if scatter.is_much(squares(self.rows.T), self.scatter_bands()):
             self._discount_scatter()
 
     def completed(self, components: int) -> "Study":
@@ -197,12 +193,7 @@ class Study:
 
     def scatter_bands(self) -> Flags:
         """Return the bands of excitation-emission data in which scattered light is likely."""
-        excitation = self.bands.excitation
-        none = np.zeros(len(self.weight), bool)
-        if excitation is None or self.first.meta.wavelength_nm is None or np.ptp(excitation) == 0:
-            return none
-        likely = is_scatter(self.bands.emission, excitation, _SCATTER_NM)
-        return likely if np.mean(~likely) >= _LEAST_CLEAR_OF_SCATTER else none
+        return scatter.scatter_bands(self.first, self.used)
 
     def discounting_scatter(self) -> "Study":
         """Return this study with next to no weight on the `scatter_bands`, however little they hold."""
@@ -215,10 +206,7 @@ class Study:
         bands = self.scatter_bands()
         if not (bands & self.has_say).any():
             return
-        note(
-            f"{bands.sum():,} bands lie below their excitation or within {_SCATTER_NM:g} nm of Rayleigh scatter, and"
-            " have next to no say in the fit; 'hsqtool convert --remove-scatter-nm' removes them"
-        )
+        scatter.note_bands(bands, "have next to no say in the fit")
         discount = np.where(bands, _SCATTER_WEIGHT, 1)
         self.weight = self.weight * discount
         self.rows = self.rows * discount

@@ -46,6 +46,12 @@ def test_scatter_that_outshines_the_compounds_sets_neither_their_scale_nor_their
         assert entry["total_low"] < total < entry["total_high"] and entry["centre"] == pytest.approx(centre, abs=5)
 
 
+def test_a_library_alone_discounts_scatter_too(rng):
+    amounts = rng.random((4, 3))
+    result = unmix_mcr(measured(amounts, rng, scatter=5), library=Cube.from_array(SPECTRA, META))
+    np.testing.assert_allclose(np.asarray(result)[:, 0], amounts, atol=0.01)
+
+
 def test_three_compounds_come_from_two_mixtures_in_the_shell_as_in_python(rng):
     amounts = [[1, 0.5, 0.2], [0.3, 0.9, 1]]
     write_cube(measured(amounts, rng, scatter=5), "raw.h5")
