@@ -22,6 +22,7 @@ from hsqtool.report.gathering import Pieces
 from hsqtool.report.summaries import count_flags, with_flags
 
 _PIXELS_AT_ONCE = 1 << 18
+_MOST_SAMPLED = 1 << 17  # pixels; or up to twice as many
 _MOST_EXCESS = 5.0  # times one pixel's noise, for each pixel; rectified noise gives 0.4. A convention
 _MOST_UNKNOWN_SHARE = 0.05  # of a sum; the accuracy that totals are held to
 _NOISE_REACH = 10.0  # median steps between neighbours: about six standard deviations where a map is empty
@@ -99,13 +100,14 @@ class UnknownExcess:
 
     def sums(self, patch: Patch, bands: range, pieces: Pieces, used: Flags) -> Reals:
         """Return the plain sums that hold little noise, and NaN for the others and for all standard errors."""
-        stride = math.ceil(used.shape[1] / _PIXELS_AT_ONCE)
+        stride = max(1, used.shape[1] // _MOST_SAMPLED) | 1  # odd, so that it seldom keeps to the same columns
         sums = np.zeros(len(bands))
         pairs = []
         for piece, own in with_flags(pieces, used):
             sums += piece.sum(1, np.float64, where=own)
-            valid = np.where(own, piece, np.nan)
-            pairs.append(np.stack([valid[:, ::stride], np.roll(valid, -1, 1)[:, ::stride]], 1, dtype=np.float64))
+            sampled = np.arange(0, piece.shape[1], stride)
+            with_next = np.array([sampled, (sampled + 1) % piece.shape[1]])
+            pairs.append(np.where(own[:, with_next], piece[:, with_next].astype(np.float64), np.nan))
         faint = [self._faint_per_pixel(*own) for own in np.concatenate(pairs, 2)]
         is_known = count_flags(used) * faint <= _MOST_UNKNOWN_SHARE * np.abs(sums)
         if not is_known.all():
