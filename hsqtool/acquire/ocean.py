@@ -13,7 +13,6 @@ from hsqtool.cube.errors import DataError
 _IN_WHOLE_MS = ("USB2000", "HR2000", "USB650", "QE65000", "NIRQUEST256", "NIRQUEST512", "ADC1000-USB")
 _CLOCK_STEP_US = {**dict.fromkeys(_IN_WHOLE_MS, 1000), "ST": 10}
 """seabreeze 2.11's ``integration_time_base``, where it is not 1. It rounds each exposure down to that in silence."""
-_STALE_SPECTRA = 2
 
 
 class Spectrometer(Detector):
@@ -46,7 +45,7 @@ class Spectrometer(Detector):
         self.nonlinearity = self._correction = self._find_correction(table.nonlinearity_polynomial)
         self._dark_pixels = np.ravel(self.device.f.spectrometer.get_electric_dark_pixel_indices()).astype(np.intp)
         needs_baseline = not self._dark_pixels.size and any(self._correction.polynomial[1:])
-        self._unlit = self._shortest_spectrum() if needs_baseline else 0.0
+        self._unlit = self._shortest_spectrum(table) if needs_baseline else 0.0
         self.identity = {
             "model": model,
             "serial": self.device.serial_number,
@@ -67,11 +66,11 @@ class Spectrometer(Detector):
             )
         return correction
 
-    def _shortest_spectrum(self) -> Block:
+    def _shortest_spectrum(self, table: OceanSpectrometerSettings) -> Block:
         """Return a fresh spectrum of the shortest exposure. Every light is off while a detector is opened."""
         self.set_exposure(self.shortest_ms)
         self.drop_queued()
-        for _ in range(_STALE_SPECTRA + 1):
+        for _ in range(max(table.discard_frames, table.discard_after_change) + 1):
             self.snap()
         return self.frame
 

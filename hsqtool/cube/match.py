@@ -11,6 +11,7 @@ from hsqtool.cube.errors import DataError, note
 from hsqtool.cube.pixel_size import is_same_size
 
 WAVELENGTH_TOLERANCE_NM = 0.5
+_UNCORRECTED = [1.0]  # as are the spectra of release 1.0.0, which records no polynomial
 
 
 def check_quantity(cube: Cube, *expected: str, remedy: str) -> None:
@@ -107,10 +108,11 @@ def _times_finer(drawing: Cube, cube: Cube) -> int | None:
 
 
 def check_same_bands(cube: Cube, other: Cube) -> None:
-    """Refuse cubes with different numbers of bands, wavelengths or excitations."""
+    """Refuse cubes with different numbers of bands, wavelengths or excitations, or counts on different scales."""
     if other.shape[2] != cube.shape[2]:
         raise DataError(f"{other.name}: has {other.shape[2]} bands but {cube.name} has {cube.shape[2]}")
     _check_same_names(cube, other)
+    _check_same_linearity(cube, other)
     for field in ("wavelength_nm", "excitation_nm"):
         mine, theirs = getattr(cube.meta, field), getattr(other.meta, field)
         if mine is not None and theirs is not None and (wrong := np.flatnonzero(differ(mine, theirs))).size:
@@ -132,6 +134,28 @@ def _check_same_names(cube: Cube, other: Cube) -> None:
             f"{other.name}: band {band} is {theirs[band]} but that of {cube.name} is {mine[band]};"
             " 'hsqtool convert --bands' chooses and orders them"
         )
+
+
+def _check_same_linearity(cube: Cube, other: Cube) -> None:
+    """Refuse counts of one spectrometer that were corrected differently for its non-linearity."""
+    mine = _counting_detector(cube)
+    theirs = _counting_detector(other)
+    if "serial" not in mine or mine["serial"] != theirs.get("serial"):
+        return
+    own, their = (detector.get("nonlinearity_polynomial", _UNCORRECTED) for detector in (mine, theirs))
+    if own != their:
+        raise DataError(
+            f"{other.name}: was taken with the nonlinearity_polynomial {their} but {cube.name} with {own};"
+            " take scans and their references with the same one"
+        )
+
+
+def _counting_detector(cube: Cube) -> dict[str, Any]:
+    """Return what ``acquire`` recorded of the detector of raw counts. Another program's history may hold anything."""
+    found: Any = cube.meta.history[0] if cube.meta.history and cube.meta.quantity == "counts" else {}
+    for key in ("devices", "detector"):
+        found = found[key] if isinstance(found.get(key), dict) else {}
+    return dict(found)
 
 
 def differ(first_nm: NDArray[np.float64], second_nm: NDArray[np.float64]) -> NDArray[np.bool_]:

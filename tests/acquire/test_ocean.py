@@ -120,3 +120,22 @@ def test_a_missing_or_absurd_polynomial_is_refused_until_one_is_stated(plug_in, 
     device.polynomial = None
     measure(device, 10, detector=", nonlinearity_polynomial = [1]")
     assert load_h5("out/sample_f.h5")[0, 0, 0] == BASELINE + 1000
+
+
+@pytest.mark.parametrize("recorded", [{}, {"nonlinearity_polynomial": [1.0]}], ids=["by 1.0.0", "taken as linear"])
+def test_an_uncorrected_white_is_refused_for_a_corrected_scan(plug_in, measure, recorded):
+    measure(plug_in(polynomial=DROOPING), 500)
+    scan = open_cube("out/sample_f.h5")
+
+    def white(serial):
+        return scan.with_meta(history=[{"command": "acquire", "devices": {"detector": {"serial": serial, **recorded}}}])
+
+    with pytest.raises(DataError, match=r"nonlinearity_polynomial \[1.0\] but .* with \[0.98"):
+        calibrate(scan, dark=BASELINE, white=white("S1"))
+    np.testing.assert_allclose(calibrate(scan, dark=BASELINE, white=white("S2")), 1)
+
+
+def test_the_unlit_baseline_waits_for_as_many_stale_spectra_as_the_rig_states(plug_in, measure):
+    device = plug_in(polynomial=DROOPING, dark_pixels=[])
+    device.late *= 2
+    assert measure(device, 600, detector=", discard_frames = 4") == pytest.approx([100], rel=3e-4)
