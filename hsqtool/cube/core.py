@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -236,7 +237,9 @@ class Cube:
         is_calibrated = self.dtype.kind == "f" and self.meta.quantity not in (None, "counts")
         if self.is_computed or is_calibrated:
             return None
-        return self.whole._saturation if self.whole else Saturation(None, self.name, self.blocks_again)
+        if self.whole:
+            return self.whole._saturation
+        return Saturation(None, self.name, self.blocks_again, size=math.prod(self.shape))
 
     def stating_saturation(self) -> "Cube":
         """Return a part of a cube with the saturation level of the whole in its metadata, if it reaches that level.

@@ -36,7 +36,8 @@ class Packing:
             return stored
         scale = np.asarray(self.scale, np.float32)
         offset = np.asarray(self.offset, np.float32)
-        saturation = Saturation(stored.meta.saturation_level, stored.name, stored.blocks_again, missing=missing)
+        level = stored.meta.saturation_level
+        saturation = Saturation(level, stored.name, stored.blocks_again, missing=missing, size=math.prod(stored.shape))
 
         def unpack(block: Block) -> Block:
             with np.errstate(over="ignore"):

@@ -63,6 +63,8 @@ class Saturation:
     ----------
     missing
         Values that mark gaps, and so say nothing about the camera's range.
+    size
+        How many values the cube has. A block of as many is all of it, even if it comes from a pipe.
     """
 
     def __init__(
@@ -72,10 +74,12 @@ class Saturation:
         all_blocks: Callable[[], Iterable[NDArray[Any]]] = tuple,
         *,
         missing: Sequence[float] = (),
+        size: int | None = None,
     ) -> None:
         self._stated = level
         self._name = name
         self._missing = missing
+        self._size = size
         self._all_blocks = all_blocks
         self._is_cube_clipped_at = functools.cache(self._judge_cube)
 
@@ -114,6 +118,8 @@ class Saturation:
         if not np.any(block == ceiling):
             return False
         counts = self._counts(block, ceiling)
+        if block.size == self._size:
+            return counts.pile_up() or counts.end_there()
         return counts.above <= counts.at and (counts.pile_up() or self._is_cube_clipped_at(ceiling))
 
     def _judge_cube(self, ceiling: int) -> bool:

@@ -87,6 +87,13 @@ def test_a_narrow_peak_that_ends_at_a_full_scale_is_clipped(monkeypatch, dtype):
     assert not np.isnan(Cube.from_array(spectra).load()).any()
 
 
+@pytest.mark.parametrize(("other_peak", "is_clipped"), [(700, True), (20_000, False)])
+def test_spectra_from_a_pipe_are_judged_as_a_file_is(other_peak, is_clipped):
+    spectra = np.array([[90, 9000, 16383, 8000, 95], [90, 400, other_peak, 350, 95]], "u2")
+    piped = Cube.from_array(spectra).replace(drain=lambda: None)
+    np.testing.assert_array_equal(np.isnan(piped.load()[:, 0]), (spectra == 16383) & is_clipped)
+
+
 @pytest.fixture
 def clipped(rng):
     counts = rng.integers(200, 900, (16, 16, 3), "u2")
