@@ -1,5 +1,6 @@
 """Long manifests, and outputs that must not cost the user a file."""
 
+import json
 import os
 from pathlib import Path
 
@@ -68,6 +69,13 @@ def test_the_data_of_an_envi_result_is_no_other_output():
 def test_a_figure_is_replaced_even_if_it_is_named_as_an_envi_cube(line):
     write_cube(Cube.from_array(np.ones((4, 4, 1))), "a.hdr")
     hsq(line, line)
+
+
+@pytest.mark.parametrize("report", ["a.out", "b.h5", "b.hdr", "b.tif"])
+def test_a_report_is_replaced_whatever_its_name(report):
+    write_cube(Cube.from_array(np.ones((4, 4, 1))), "in.h5")
+    hsq(f"convert in.h5 -o a.hdr --report {report}", f"convert in.h5 --bin 2 -o a.hdr --report {report}")
+    assert json.loads(Path(report).read_text())["shape"] == [2, 2, 1]
 
 
 def test_another_programs_pdf_is_kept():

@@ -1,5 +1,6 @@
 """Refusing an output that cannot be written, or that would replace what cannot be made again."""
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -64,12 +65,21 @@ def _origin(path: Path) -> Origin:
     if _lists_acquisitions(path):
         return Origin.MANIFEST
     opening = Opening.of(InputFile.open(path, track=False))
+    if _is_report(opening):
+        return Origin.RESULT
     found = formats.recognised(opening)
     if found.evidence == formats.Evidence.LAST_RESORT:
         found = formats.written_as(path) or found
     with suppress(Exception):  # whatever cannot be read is not known to be a result
         return found.origin(opening)
     return Origin.FOREIGN
+
+
+def _is_report(opening: Opening) -> bool:
+    """Tell whether a file is JSON as ``--report`` writes it, which may have any name."""
+    with suppress(ValueError):
+        return opening.start.startswith((b'{\n "', b"{}\n")) and isinstance(json.loads(opening.text()), dict)
+    return False
 
 
 def _lists_acquisitions(path: Path) -> bool:
