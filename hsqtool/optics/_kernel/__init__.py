@@ -30,7 +30,7 @@ SPECULAR, REFLECTED, TRANSMITTED, CUT_OFF, SIDEWAYS, ABSORBED, FIRST_FIBRE = ran
 
 # A lane's event says what it waits for. Events that one function deals with are neighbours.
 FLYING = 0  # `flight.step`
-COLLIDED, LAUNCHED = 1, 2  # `flight.draw`, `flight.scatter`, and then `flight.step`
+COLLIDED, LAUNCHED = 1, 2  # `flight.draw` to `flight.scatter`, and then `flight.step`
 AT_BOUNDARY = 3  # `flight.reach_boundary` and `flight.meet_boundary`
 CROSSING, PASSING_SIDE = 4, 5  # `flight.enter`, through the zone's top or bottom, or through a curved side
 NEEDS_ROULETTE, LEAVING = 6, 7  # `flight.settle`

@@ -124,11 +124,13 @@ def _start(
 @per_photon
 def _turn(p: Any, live: Any, tables: Any) -> None:
     """Give photons that have collided, or are launched, their next flights."""
+    for lane in range(_padded(live)):
+        flight.draw(p, u8(lane))
     if len(tables.phases):
         for lane in range(live):
             flight.look_up_turn(p, u8(lane), tables)
     for lane in range(_padded(live)):
-        flight.draw(p, u8(lane))
+        flight.find_deflection(p, u8(lane))
     for lane in range(_padded(live)):
         flight.scatter(p, u8(lane))
 

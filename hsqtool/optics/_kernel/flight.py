@@ -63,32 +63,38 @@ def fetch(p: Any, i: Any, zones: Any) -> None:
 
 
 @per_photon
+def draw(p: Any, i: Any) -> None:
+    """After a collision or a launch, draw the optical depth of the next flight, and the variates of its deflection."""
+    wanted = between(p.event[i], COLLIDED, LAUNCHED)
+    first, second = next_two(p, i, wanted)
+    p.depth[i], p.turn[i] = pick(wanted, exponential(first), p.depth[i]), centred(second)
+    # The 9 bits that the turn leaves, and then 8 that hardly touch the depth.
+    p.spin[i] = u4(second << u4(23)) | u4(u4(first << u4(24)) >> u4(9))
+
+
+@per_photon
 def look_up_turn(p: Any, i: Any, tables: Any) -> None:
-    """Before `draw`, put the variate through the zone's phase table if it has one, and then its g is 0."""
-    table, turn = tables.zones[u4(p.zone[i])].phase, p.turn[i]
-    if (table >= 0) & (p.event[i] == COLLIDED):
-        position = (turn + f4(1)) * f4(0.5) * f4(tables.phases.shape[1] - 1)
+    """After `draw`, put the variate through the zone's phase table if it has one, and then its g is 0."""
+    table = tables.zones[u4(p.zone[i])].phase
+    if table >= 0:
+        position = (p.turn[i] + f4(1)) * f4(0.5) * f4(tables.phases.shape[1] - 1)
         below = u4(lesser(i4(position), i4(tables.phases.shape[1] - 2)))
         low, high = tables.phases[u4(table), below], tables.phases[u4(table), u4(below + u4(1))]
         p.turn[i] = low + (position - f4(below)) * (high - low)
 
 
 @per_photon
-def draw(p: Any, i: Any) -> None:
-    """After a collision or a launch, draw the deflection and the optical depth of the next flight."""
-    wanted = between(p.event[i], COLLIDED, LAUNCHED)
-    cosine = henyey_greenstein(p.g[i], p.turn[i])  # its variate is drawn a round ahead, for `look_up_turn`
+def find_deflection(p: Any, i: Any) -> None:
+    """Turn the variates into the parts of the new direction along the old one, and across it."""
+    cosine = henyey_greenstein(p.g[i], p.turn[i])
     sine = root(f4(1) - cosine * cosine)
-    first, second = next_two(p, i, wanted)
-    p.depth[i], p.turn[i] = pick(wanted, exponential(first), p.depth[i]), pick(wanted, centred(second), p.turn[i])
-    # The 9 bits that the turn leaves, and then 8 that hardly touch the depth.
-    cos_azimuth, sin_azimuth = azimuth(u4(second << u4(23)) | u4(u4(first << u4(24)) >> u4(9)))
+    cos_azimuth, sin_azimuth = azimuth(p.spin[i])
     p.cosine[i], p.first_sine[i], p.second_sine[i] = cosine, sine * cos_azimuth, sine * sin_azimuth
 
 
 @per_photon
 def scatter(p: Any, i: Any) -> None:
-    """After `draw`, turn a photon that has collided."""
+    """After `find_deflection`, turn a photon that has collided."""
     ux, uy, uz, collided = p.ux[i], p.uy[i], p.uz[i], p.event[i] == COLLIDED
     x, y, z = deflect(ux, uy, uz, p.cosine[i], p.first_sine[i], p.second_sine[i])
     p.ux[i], p.uy[i], p.uz[i] = pick(collided, x, ux), pick(collided, y, uy), pick(collided, z, uz)
@@ -128,7 +134,6 @@ def fork(p: Any, i: Any, tables: Any, photons: Any) -> None:
         digits = photons.branches[p.slot[i]] if len(photons.branches) else 0
         branch = digits >> FORK_BITS * p.forks[i] & (1 << FORK_BITS) - 1
         seed(p, i, u8((u8(p.s0[i]) << u8(32) | u8(p.s1[i])) + u8(branch)))
-        p.turn[i] = centred(next_bits(p, i, True))
         p.forks[i] += 1
         p.fork_square[i] = tables.forks[u4(p.forks[i])]
 

@@ -89,9 +89,10 @@ def _start(p: Any, setup: Any, tables: Any, photons: Any, slot: Any) -> None:
 @per_photon
 def _fly(p: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> None:
     """Turn a photon that has collided, and move it to its next collision."""
+    flight.draw(p, 0)
     if len(tables.phases):
         flight.look_up_turn(p, 0, tables)
-    flight.draw(p, 0)
+    flight.find_deflection(p, 0)
     flight.scatter(p, 0)
     if setup.shaped:
         sides.find_sides(p, 0)

@@ -45,7 +45,7 @@ _PHOTON_FIELDS = {
         "start_x start_y start_ux start_uy start_uz entry_ratio "  # the ray that arrives at the surface
         "specular boost last_x last_y last_z fork_square"
     ),
-    "u4": "s0 s1 s2 s3 cell first_row group_cell copy_cell slot account",
+    "u4": "s0 s1 s2 s3 spin cell first_row group_cell copy_cell slot account",
     "i4": "event end age age_limit zone next_zone jump slab turbid entered forks outward book",
 }
 
