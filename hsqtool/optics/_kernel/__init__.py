@@ -12,7 +12,7 @@ Each photon's random numbers depend on the seed and its number alone, so any pho
 numba widens uint32 and float literals to 64 bits, which is why so much is cast.
 """
 
-LANES = 128
+LANES = 160
 """The photons that one core keeps in flight."""
 DEPTH_OCTAVE_BITS, AXIS_OCTAVE_BITS, RING_OCTAVE_BITS = 4, 5, 6
 """A stretched grid doubles the width of its bins after every ``2 ** bits`` of them."""
@@ -31,7 +31,7 @@ SPECULAR, REFLECTED, TRANSMITTED, CUT_OFF, SIDEWAYS, ABSORBED, FIRST_FIBRE = ran
 # A lane's event says what it waits for. Events that one function deals with are neighbours.
 FLYING = 0  # `flight.step`
 COLLIDED, LAUNCHED = 1, 2  # `flight.draw` to `flight.scatter`, and then `flight.step`
-AT_BOUNDARY = 3  # `flight.reach_boundary` and `flight.meet_boundary`
+AT_BOUNDARY = 3  # `flight.reach_boundary` to `flight.meet_boundary`
 CROSSING, PASSING_SIDE = 4, 5  # `flight.enter`, through the zone's top or bottom, or through a curved side
 NEEDS_ROULETTE, LEAVING = 6, 7  # `flight.settle`
 ENDED = 8  # `scores.finish`

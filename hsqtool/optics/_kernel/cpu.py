@@ -31,7 +31,7 @@ from hsqtool.optics._kernel.arithmetic import OPTIONS, add, between, per_photon
 from hsqtool.optics._kernel.records import FETCHED, Photons, Tables, Tallies, photon_type
 
 BLOCK = 32
-_PATIENCE_AT_BOUNDARIES, _PATIENCE_AT_ENDS = 0.1, 0.4
+_PATIENCE_AT_BOUNDARIES, _PATIENCE_AT_ENDS = 0.1, 0.55
 """A pass over the lanes is made once waiting for it has cost this share of a round. Found by timing."""
 _PHOTONS = photon_type(LANES)
 _PHOTON_FIELDS = list(_PHOTONS.names or ())
@@ -146,6 +146,8 @@ def _cross(p: Any, live: Any, scratch: Any, setup: Any, tables: Any, tallies: An
     for lane in range(_padded(live)):
         flight.reach_boundary(p, u8(lane), roulette_weight, flat)
     for lane in range(_padded(live)):
+        flight.find_reflectance(p, u8(lane))
+    for lane in range(_padded(live)):
         flight.meet_boundary(p, u8(lane), zones)
     _record_moves(p, live, tables, tallies)
     if zones > 1:
@@ -219,6 +221,9 @@ def _record_moves(p: Any, live: Any, tables: Any, tallies: Any) -> None:
     if len(tallies.moves):
         for lane in range(live):
             scores.record_move(p, u8(lane), tables, tallies.moves)
+    if len(tallies.paths):
+        for lane in range(_padded(live)):
+            scores.count_move(p, u8(lane))
 
 
 @per_photon

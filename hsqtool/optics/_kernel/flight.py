@@ -117,7 +117,6 @@ def step(p: Any, i: Any, roulette_weight: Any) -> None:
     moves = (event <= LAUNCHED) & (not due) & (not blocked)
     length = pick(moves, length, f4(0))
     p.x[i], p.y[i], p.z[i] = p.x[i] + length * p.ux[i], p.y[i] + length * p.uy[i], pick(moves, reached, p.z[i])
-    p.path[i] += length
     p.stride[i], p.deposit[i] = length, pick(moves, weight, f4(0))
     owed = weight * p.loss[i] + rounding  # Kahan's sum, since float32 would round the smallest losses away
     left = weight - owed
@@ -144,7 +143,6 @@ def approach(p: Any, i: Any, wanted: Any, length: Any, z: Any) -> None:
     length = pick(wanted, length, f4(0))
     p.x[i], p.y[i], p.z[i] = p.x[i] + length * p.ux[i], p.y[i] + length * p.uy[i], pick(wanted, z, p.z[i])
     p.stride[i] += length
-    p.path[i] += length
     left = p.depth[i] - length / p.free_path[i]
     p.depth[i] = pick(wanted, pick(left > f4(LEAST_DEPTH), left, f4(LEAST_DEPTH)), p.depth[i])
     p.age[i] += i4(wanted)
@@ -169,15 +167,21 @@ def _count_losses(p: Any, i: Any) -> None:
 
 
 @per_photon
+def find_reflectance(p: Any, i: Any) -> None:
+    """Solve Fresnel's equations for the boundary ahead."""
+    p.ratio[i] = pick(p.uz[i] > f4(0), p.ratio_down[i], p.ratio_up[i])
+    p.reflectance[i], p.refracted[i] = fresnel(p.ratio[i], abs(p.uz[i]))
+
+
+@per_photon
 def meet_boundary(p: Any, i: Any, zones: Any) -> None:
-    """After `reach_boundary`, reflect or refract the photon.
+    """After `find_reflectance`, reflect or refract a photon that has reached a boundary.
 
     `next_zone` is -1 above the medium, the number of `zones` below it, and one more beside it.
     """
     event, uz = p.event[i], p.uz[i]
     blocked, down = event == AT_BOUNDARY, uz > f4(0)
-    ratio = pick(down, p.ratio_down[i], p.ratio_up[i])
-    reflectance, refracted = fresnel(ratio, abs(uz))
+    ratio, reflectance, refracted = p.ratio[i], p.reflectance[i], p.refracted[i]
     crosses = blocked & (uniform(next_bits(p, i, blocked)) >= reflectance)
     stretch = pick(crosses, ratio, f4(1))
     p.ux[i], p.uy[i] = p.ux[i] * stretch, p.uy[i] * stretch
@@ -194,7 +198,7 @@ def enter(p: Any, i: Any) -> None:
     event = p.event[i]
     changes = between(event, CROSSING, PASSING_SIDE)
     p.z[i] = pick(event == CROSSING, pick(p.uz[i] < f4(0), p.thickness[i], f4(0)), p.z[i])
-    p.zone[i], p.path[i] = pick(changes, p.next_zone[i], p.zone[i]), pick(changes, f4(0), p.path[i])
+    p.zone[i] = pick(changes, p.next_zone[i], p.zone[i])
     p.entry_weight[i] = pick(changes, p.weight[i], p.entry_weight[i])
     p.entry_rounding[i] = pick(changes, p.rounding[i], p.entry_rounding[i])
     p.entered[i] |= pick(changes, p.turbid[i], i4(0))

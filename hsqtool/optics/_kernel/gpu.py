@@ -105,6 +105,7 @@ def _fly(p: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> None:
         add(tallies.axis, p.cell[0], np.float64(p.deposit[0]))
     if len(tallies.moves):
         scores.record_move(p, 0, tables, tallies.moves)
+    scores.count_move(p, 0)
     flight.fork(p, 0, tables, photons)
 
 
@@ -113,9 +114,11 @@ def _cross(p: Any, setup: Any, tables: Any, tallies: Any) -> None:
     if setup.shaped:
         sides.meet_shape(p, 0, setup, tables.zones)
     flight.reach_boundary(p, 0, setup.roulette_weight, False)
+    flight.find_reflectance(p, 0)
     flight.meet_boundary(p, 0, np.int32(len(tables.zones)))
     if len(tallies.moves):
         scores.record_move(p, 0, tables, tallies.moves)
+    scores.count_move(p, 0)
     if between(p.event[0], kernel.CROSSING, kernel.PASSING_SIDE):
         _book(p, tables, tallies)
         flight.fetch(p, 0, tables.zones)

@@ -38,6 +38,7 @@ _PHOTON_FIELDS = {
         "gained "  # what roulette has added to the weight
         "depth "  # what is left of the flight, in free paths
         "turn cosine first_sine second_sine "  # the variate of the next deflection, and the deflection
+        "ratio reflectance refracted "  # at the boundary ahead: of the indices, the chance, and the cosine beyond
         "stride deposit "  # the last step's length and collision weight
         "thickness free_path loss g ratio_up ratio_down grid_offset last_row axis_top axis_per_mm "  # from the zone
         "inner_square inner_round inner_centre outer_square outer_round outer_centre "  # and its curved sides

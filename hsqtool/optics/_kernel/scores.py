@@ -67,6 +67,12 @@ def record_move(p: Any, i: Any, tables: Any, moves: Any) -> None:
             break
         slab, done = u4(slab + 1 if down else slab - 1), upto
     p.slab[i], p.last_x[i], p.last_y[i], p.last_z[i] = slab, p.x[i], p.y[i], z
+
+
+@per_photon
+def count_move(p: Any, i: Any) -> None:
+    """After `record_move`, add that move to the path in this zone."""
+    p.path[i] += p.stride[i]
     p.stride[i] = 0
 
 
@@ -80,6 +86,7 @@ def book(p: Any, i: Any, tallies: Any) -> None:
 def book_path(p: Any, i: Any, zones: Any, paths: Any) -> None:
     """Write down how far it went there."""
     paths[u4(p.book[i] + zones[u4(p.zone[i])].region)] += p.path[i]
+    p.path[i] = 0
 
 
 @per_photon

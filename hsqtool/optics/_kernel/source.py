@@ -35,7 +35,7 @@ def prepare(p: Any, i: Any, book: Any, copy: Any, setup: Any, zones: Any) -> Non
     """Make a lane ready for its first photon: of a pencil beam on flat layers, until `aim` or `place` change that."""
     p.book[i], p.event[i], p.jump[i], p.zone[i], p.next_zone[i] = book, EMPTY, 1, 0, 0
     p.start_x[i], p.start_y[i], p.start_ux[i], p.start_uy[i], p.start_uz[i] = setup.offset, 0, 0, 0, 1
-    p.to_side[i] = NEVER
+    p.to_side[i], p.path[i], p.stride[i] = NEVER, 0, 0
     p.entry_ratio[i] = setup.n_above / zones[0].n
     p.group_cell[i], p.copy_cell[i] = 0, copy * setup.group_cells
     fetch(p, i, zones)
@@ -95,7 +95,7 @@ def launch(p: Any, i: Any, patience: Any) -> None:
     p.specular[i], p.boost[i] = pick(new, reflectance, p.specular[i]), pick(new, weight, p.boost[i])
     p.weight[i], p.rounding[i] = pick(new, weight, p.weight[i]), pick(new, zero, p.rounding[i])
     p.entry_weight[i], p.entry_rounding[i] = pick(new, weight, p.entry_weight[i]), pick(new, zero, p.entry_rounding[i])
-    p.path[i], p.gained[i] = pick(new, zero, p.path[i]), pick(new, zero, p.gained[i])
+    p.gained[i] = pick(new, zero, p.gained[i])
     p.entered[i] = pick(new, p.turbid[i], p.entered[i])
     p.age[i], p.age_limit[i] = pick(new, i4(0), p.age[i]), pick(new, patience, p.age_limit[i])
     p.event[i] = pick(new, pick(p.next_zone[i] == p.zone[i], i4(LAUNCHED), i4(LEAVING)), p.event[i])
