@@ -16,6 +16,8 @@ from hsqtool.optics.probe import Grid, Probe, Source
 from hsqtool.optics.resolved import Resolve
 from hsqtool.optics.tracer import Cells, Tracer
 
+_BIN_DECIMALS = 9
+
 
 @dataclass(frozen=True, eq=False)
 class GridTallies:
@@ -71,12 +73,13 @@ class _GridScorer:
     def __init__(self, medium: Media, grid: Grid) -> None:
         zones = medium.zones()
         top = np.array([zone.top_mm for zone in zones])
-        bounds = np.array([top, top + [zone.thickness_mm for zone in zones]])
-        first, last = np.floor(np.minimum(bounds / grid.dz_mm, grid.depths)).astype(np.intp)
+        bottom = top + [zone.thickness_mm for zone in zones]
+        # In bins, and rounded, so that an interface on a line of the grid makes no sliver of a row.
+        upper, lower = np.round(np.minimum(np.array([top, bottom]) / grid.dz_mm, grid.depths + 1), _BIN_DECIMALS)
+        first = np.minimum(upper, grid.depths).astype(np.intp)
+        rows = np.maximum(np.ceil(lower).astype(np.intp) - first, 1)
         self.grid = grid
-        self.cells = Cells(
-            grid.dz_mm, grid.dr_mm, last - first + 1, top - first * grid.dz_mm, grid.radii + 1, grid.angles
-        )
+        self.cells = Cells(grid.dz_mm, grid.dr_mm, rows, (upper - first) * grid.dz_mm, grid.radii + 1, grid.angles)
         self.first_depths: NDArray[np.intp] = first
         self.mua_per_mm = medium.mua_per_mm[0, [zone.region for zone in zones]]
 
