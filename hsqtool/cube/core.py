@@ -44,6 +44,17 @@ class BandsApart(ABC):
         """Return the `Fetch` of these bands alone."""
 
 
+@dataclass(frozen=True)
+class _PipedBands:
+    """The `Fetch` of some bands of a pipe. The others cannot be read again, so its `values` are judged with them."""
+
+    stored: Fetch
+    values: Fetch
+
+    def __call__(self, start: int, stop: int) -> Callable[[], Block]:
+        return self.stored(start, stop)
+
+
 @dataclass(frozen=True, eq=False)
 class Cube:
     """A ``(row, column, band)`` array of float32 or raw integer counts that need not fit in memory.
@@ -206,7 +217,10 @@ class Cube:
         def convert(block: Block) -> Block:
             return as_float(block, self.saturated(block))
 
-        return self.computed(self.shape, self.meta.with_new_values(), each_block(self.fetch, convert))
+        fetch = each_block(self.fetch, convert)
+        if isinstance(self.fetch, _PipedBands) and self.meta.saturation_level is None:
+            fetch = self.fetch.values
+        return self.computed(self.shape, self.meta.with_new_values(), fetch)
 
     def where(self, inside: NDArray[np.bool_] | None) -> "Cube":
         """Return this cube with NaN outside a ``(row, column)`` mask, if there is one."""
@@ -272,6 +286,8 @@ class Cube:
             fetch = self.fetch.of_bands(chosen)
         else:
             fetch = each_block(self.fetch, lambda block: block[..., chosen])
+        if self.is_piped() and self._saturation is not None and self.meta.saturation_level is None:
+            fetch = _PipedBands(fetch, self.values().select_bands(chosen).fetch)
         return self.part(shape, self.meta.take_bands(chosen), fetch)
 
     def read(self, start: int = 0, stop: int | None = None) -> Block:

@@ -94,6 +94,15 @@ def test_spectra_from_a_pipe_are_judged_as_a_file_is(other_peak, is_clipped):
     np.testing.assert_array_equal(np.isnan(piped.load()[:, 0]), (spectra == 16383) & is_clipped)
 
 
+def test_bands_of_a_pipe_are_judged_with_the_others(monkeypatch, rng):
+    monkeypatch.setattr("hsqtool.cube.core.BLOCK_VALUES", 200)
+    counts = rng.integers(200, 900, (16, 16, 3), "u2")
+    counts[0, :8, 0] = counts[0, 0, 1] = 4095
+    band = Cube.from_array(counts).replace(drain=lambda: None).select_bands([1, 2]).select_bands([0])
+    assert np.argwhere(np.isnan(band.load())).tolist() == [[0, 0, 0]]
+    assert band.read()[0, 0, 0] == 4095
+
+
 @pytest.fixture
 def clipped(rng):
     counts = rng.integers(200, 900, (16, 16, 3), "u2")
