@@ -165,14 +165,30 @@ def test_a_stage_map_becomes_an_image():
         ("Integration time: 1'500.5 ms\n", "", 1500.5),
         ("Exposure time (s): .5\n", "", 500),
         ("Exposure time (s): 1/60\n", "", None),
-        ("Exposure Time (secs): 2\nNumber of Accumulations: 1\n", "", 2000),
-        ("Exposure Time (secs): 2\nNumber of Accumulations: 10\n", "", None),
     ],
 )
 def test_the_exposure(above, below, expected):
     cube = cube_of(above + lines(zip(NM, SERIES[0], strict=True), ";") + below)
     assert cube.meta.wavelength_nm.tolist() == NM
     np.testing.assert_equal(cube.meta.exposure_ms, None if expected is None else [expected] * 4)
+
+
+@pytest.mark.parametrize(
+    ("above", "expected", "is_noted"),
+    [
+        ("Acquisition Mode:  Accumulate\nExposure Time (secs):  2\nNumber of Accumulations:  10\n", 20_000, False),
+        ("Acquisition Mode:  Kinetics\nExposure Time (secs):  2\nNumber of Accumulations:  3\n", 6000, False),
+        ("Acquisition Mode:  Accumulate\nNumber of Accumulations:  10\n", None, False),
+        ("Exposure Time (secs):  2\nNumber of Accumulations:  1\n", 2000, False),
+        ("Exposure (s): 2\nNo. of accumulations: 10\n", 2000, True),
+        ("#Acq. time (s)= 2\n#Accumulations= 10\n", 2000, True),
+    ],
+)
+@pytest.mark.parametrize("separator", "\t, ")
+def test_the_exposure_of_accumulations(above, expected, is_noted, separator, caplog):
+    cube = cube_of(above + lines(zip(NM, SERIES[0], strict=True), separator))
+    np.testing.assert_equal(cube.meta.exposure_ms, None if expected is None else [expected] * 4)
+    assert ("accumulations" in caplog.text) == is_noted
 
 
 def test_an_exposure_for_each_column():

@@ -17,7 +17,8 @@ _EXPOSURE = re.compile(
 _AMOUNT = re.compile(r"\s*(?P<number>[.,]?\d(?:e[-+]?\d|[\d.,]|[^\w;|\t]\d)*)\s*(?P<unit>[a-z]*)", re.I)
 """It takes in all digits that one sign joins, so that ``1/60`` or ``1 000`` is never cut down to 1."""
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
-_ACCUMULATIONS = re.compile(r"#?\s*number of accumulations\W+(\d{1,9})\W*$", re.I)
+_ACCUMULATIONS = re.compile(r"#?\s*(?:(?:number|no\.?) of )?accumulations\W+(\d{1,9})\W*$", re.I)
+_SUMS_ACCUMULATIONS = re.compile(r"Acquisition\WMode\W+(?:Accumulate|Kinetic)")  # Andor's modes, by its SDK's guide
 _COUNTS_IN_MS = re.compile(r"#IntegrationTime\b|ENLIGHTEN Version")  # Thorlabs and Wasatch give no unit
 _AXIS_STATEMENTS = (
     re.compile(r"#?\s*(?:x[ _-]?(?:axis)?[ _]?units?|axisunit\[1\])\W+(\w.*)", re.I),
@@ -88,9 +89,6 @@ def states_exposure(row: Row) -> bool:
 def exposures_ms(table: Table, rows: Iterable[Row], decimal_mark: Callable[[], str]) -> list[float]:
     """Return the exposures that some rows state, in order. If one cannot be read, that is noted and none is."""
     lines = [spell_micro(table.separator.join(row.cells)) for row in rows]
-    if any(int(found[1]) > 1 for found in map(_ACCUMULATIONS.match, lines) if found):
-        note(f"{table.name}: its accumulations may be summed or averaged, so the exposure that it states is not used")
-        return []
     usual_unit = "ms" if any(map(_COUNTS_IN_MS.match, lines)) else ""
     exposures = []
     for line in lines:
@@ -105,7 +103,19 @@ def exposures_ms(table: Table, rows: Iterable[Row], decimal_mark: Callable[[], s
                 note(f"{table.name}: states an exposure of {number} without a known unit, so it is not used")
                 return []
             exposures.append(_value(number, decimal_mark) * MS_PER_UNIT[unit])
-    return [exposure for exposure in exposures if exposure > 0]
+    scans = _scans_summed(lines, table.name) if exposures else 1
+    return [exposure * scans for exposure in exposures if exposure > 0]
+
+
+def _scans_summed(lines: list[str], name: str) -> int:
+    """Return how many exposures were added to give each value, as far as the file says."""
+    scans = max((int(found[1]) for found in map(_ACCUMULATIONS.match, lines) if found), default=1)
+    if scans <= 1:
+        return 1
+    if any(map(_SUMS_ACCUMULATIONS.match, lines)):
+        return scans
+    note(f"{name}: its {scans} accumulations are taken as averaged; if they were summed, state the total exposure")
+    return 1
 
 
 def _amounts(text: str, separator: str) -> list[tuple[str, str]]:
