@@ -422,7 +422,12 @@ def test_raman_shifts_along_the_top_name_the_bands():
         ("400,20,10,\n410,5,6,7\n420,8,9,3\n", "has 4 cells where the table has 3"),
         ("wavelength,I,replicate\n400,0,1\n410,0,1\n400,0,2\n410,0,2\n", "any could be the values"),
         ("wavelength,mouse,I\n400,1,5\n410,,6\n400,2,7\n410,2,8\n", "line 2: starts a spectrum"),
-        ("dose,wavelength,I\n1,400,5\n1,410,6\n2,401,7\n2,411,8\n", "different wavelengths"),
+        *(
+            (f"{label},wavelength,I\n1,400,5\n1,410,6\n2,401,7\n2,411,8\n", "different wavelengths")
+            for label in ("dose", "time_s", "mouse")
+        ),
+        ("time_s,wavelength,I\n1,400,5\n2,400,7\n2,410,8\n3,400,9\n3,410,4\n", "line 2: starts a spectrum"),
+        ("skin,500.0,0.557\nliver,510.0,0.612\n", "line 1: holds values"),
     ],
 )
 def test_values_and_labels_do_not_change_places(text, message):
@@ -433,3 +438,23 @@ def test_values_and_labels_do_not_change_places(text, message):
 def test_a_blank_does_not_make_the_values_a_label():
     cube = cube_of("wavelength,I,mouse\n400,0,1\n410,0,1\n400,5,2\n410,6,2\n")
     assert cube.read()[:, 0].tolist() == [[0, 0], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("name", "readings"),
+    [("Temperature", [21, 21, 22, 22, 23, 23.1]), ("Timestamp", ["9:01", "9:01", "9:02", "9:02", "9:03", "9:04"])],
+)
+def test_a_log_that_moves_within_one_spectrum_is_left_out(name, readings):
+    rows = zip("aabbcc", [400, 410] * 3, range(5, 11), readings, strict=True)
+    cube = cube_of(lines([("sample", "wavelength", "I", name), *rows]))
+    assert cube.read()[:, 0].tolist() == [[5, 6], [7, 8], [9, 10]]
+    assert list(cube.meta.row_label) == ["sample"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_spectrum"),
+    [("T_s", [4, 9, 7], True), ("T_min", [4, 9, 7], True), ("T (s)", [0, 1, 1], False), ("t_s", [4, 9, 7], False)],
+)
+def test_a_transmittance_is_no_clock(name, cells, is_spectrum):
+    cube = cube_of(lines([("wavelength", name, "T_p"), *zip([400, 410, 420], cells, [5, 8, 6], strict=True)]))
+    assert cube.meta.row_label["name"].tolist() == [name] * is_spectrum + ["T_p"]

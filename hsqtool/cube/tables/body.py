@@ -22,7 +22,7 @@ from hsqtool.cube.tables.dialect import (
     plain_text,
 )
 from hsqtool.cube.tables.facts import states_exposure
-from hsqtool.cube.tables.names import DIVIDER, axis_columns, is_excitation, stage_columns
+from hsqtool.cube.tables.names import DIVIDER, axis_columns, is_excitation, is_logged, stage_columns
 from hsqtool.cube.tables.rows import Rows, check_extent
 
 _MOST_SHARED_TEXTS = 100_000
@@ -136,6 +136,17 @@ class Body:
         if index not in self._columns:
             self._columns[index] = self.numbers([index])[:, 0]
         return self._columns[index]
+
+    def is_logged(self, column: int) -> bool:
+        """Tell whether a column is a clock or a thermometer. A ``T_s`` that rises and falls is a transmittance."""
+        key = self.keys[column]
+        if not is_logged(key):
+            return False
+        may_be_transmittance = key.startswith("t_") and self.names[column].startswith("T")
+        if not may_be_transmittance or column in self.without_numbers:
+            return True
+        steps = np.diff(self.column(column))
+        return not ((steps > 0).any() and (steps < 0).any())
 
     def texts(self, columns: Sequence[int]) -> list[list[str]]:
         """Return some columns as text. Equal cells share their memory."""

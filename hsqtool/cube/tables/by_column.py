@@ -17,7 +17,6 @@ from hsqtool.cube.tables.names import (
     is_condition,
     is_counter,
     is_excitation,
-    is_logged,
     is_other_axis,
     is_unnamed,
     may_number_rows,
@@ -75,7 +74,7 @@ def _without_labels(layout: Layout, columns: list[int]) -> list[int]:
     for column in columns:
         key = body.keys[column]
         is_label = column < layout.axis and is_condition(key) and key != "sample" and not describes_bands(key)
-        if body.without_numbers.get(column) or is_label or is_logged(key) or column in stage:
+        if body.without_numbers.get(column) or is_label or body.is_logged(column) or column in stage:
             note_left_out(body, column)
         else:
             kept.append(column)

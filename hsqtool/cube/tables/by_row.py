@@ -23,6 +23,7 @@ from hsqtool.cube.tables.names import (
     may_number_rows,
     numbers_across,
 )
+from hsqtool.cube.tables.outline import LEAST_SCAN
 from hsqtool.cube.tables.settings import own_key
 from hsqtool.cube.tables.tags import split_tags, take_divisors
 from hsqtool.cube.units import LEAST_WAVELENGTH_NM, is_other_than_wavelength, wavelengths_in
@@ -108,7 +109,8 @@ def _axis_fields(layout: Layout, names: list[str]) -> dict[str, Any]:
 
 def _refuse_values_as_header(body: Body, headings: NDArray[np.float64]) -> None:
     """Keep the first spectrum of a table without a header from being lost as the names of its bands."""
-    if not (is_ordered(headings) and (len(headings) > 1 or in_usual_range(headings))):
+    is_short = len(headings) < LEAST_SCAN  # and so in order by chance
+    if not is_ordered(headings) or (is_short and not in_usual_range(headings)):
         raise body.table.error(
             body.above[-1], "holds values where wavelengths belong; add a header or, if this is one, give --layout rows"
         )
@@ -118,5 +120,5 @@ def _heading_numbers(names: list[str]) -> NDArray[np.float64]:
     """Read numbers in the header, each with its own decimal mark unless that would make ``1,000`` follow ``990``."""
     values = np.array([rough_number(name) for name in names])
     ungrouped = np.array([rough_number(name.replace(",", "").replace(".", "")) for name in names])
-    is_grouped = np.isclose(values * 1e3, ungrouped) & (values < 10) & (values.max() > 100)
+    is_grouped = np.isclose(values * 1e3, ungrouped) & (values >= 1) & (values < 10) & (values.max() > 100)
     return np.where(is_grouped, ungrouped, values) if in_usual_range(values[~is_grouped]) else values

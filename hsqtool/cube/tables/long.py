@@ -11,7 +11,7 @@ from hsqtool.cube.meta import Meta
 from hsqtool.cube.tables.by_column import band_fields, note_left_out, other_columns, wavelengths
 from hsqtool.cube.tables.labels import arranged, read_labels
 from hsqtool.cube.tables.layout import Layout, unsettled
-from hsqtool.cube.tables.names import describes_bands, is_condition, is_excitation, is_logged
+from hsqtool.cube.tables.names import describes_bands, is_condition, is_excitation
 from hsqtool.cube.tables.tags import Labels
 
 Codes = NDArray[np.intp]
@@ -24,24 +24,36 @@ def is_long(layout: Layout) -> bool:
         return True
     bands = _band_of_rows(layout)
     starts_again = bool(((bands[1:-1] == 0) & (bands[2:] == 1)).any())
-    return starts_again or 2 * (bands.max() + 1) <= len(bands) or _has_named_passes(layout)
+    return starts_again or 2 * (bands.max() + 1) <= len(bands) or bool(_naming_passes(layout))
 
 
 def label_columns(layout: Layout) -> list[int]:
     """Return the columns that tell the spectra apart, in whatever order the rows are.
 
     Those are the columns of text, and those in which each number comes with every band alike. A clock that runs on
-    from band to band is neither a label nor a value.
+    within any spectrum is neither a label nor a value.
     """
     body = layout.body
     columns = [column for column in other_columns(layout) if not is_excitation(body.keys[column])]
-    numeric = [column for column in columns if column not in body.without_numbers]
-    texts = [column for column in columns if column in body.without_numbers and is_logged(body.keys[column])]
-    cells = dict(zip(numeric, body.numbers(numeric).T, strict=True))
-    cells |= {column: _numbered(own) for column, own in zip(texts, body.texts(texts), strict=True)}
+    judged = [column for column in columns if column not in body.without_numbers or body.is_logged(column)]
     bands = _band_of_rows(layout)
-    varying = {column for column in cells if _share_like_a_label(cells[column], bands) < _LEAST_LABEL_SHARE}
+    lacks_no_row = not np.ptp(np.bincount(bands))
+    varying = set()
+    for column, cells in _comparable(layout, judged).items():
+        least_share = 1 if lacks_no_row and body.is_logged(column) else _LEAST_LABEL_SHARE
+        if _share_like_a_label(cells, bands) < least_share:
+            varying.add(column)
+    varying -= set(_naming_passes(layout))
     return [column for column in columns if column not in varying or _is_named_label(layout, column)]
+
+
+def _comparable(layout: Layout, columns: list[int]) -> dict[int, NDArray[Any]]:
+    """Return the cells of some columns as numbers, which for text only tell which cells are equal."""
+    body = layout.body
+    numeric = [column for column in columns if column not in body.without_numbers]
+    texts = [column for column in columns if column in body.without_numbers]
+    cells = dict(zip(numeric, body.numbers(numeric).T, strict=True))
+    return cells | dict(zip(texts, map(_numbered, body.texts(texts)), strict=True))
 
 
 def _share_like_a_label(cells: NDArray[Any], bands: Codes) -> float:
@@ -80,7 +92,7 @@ def _may_be_values(layout: Layout, column: int) -> bool:
     key = layout.body.keys[column]
     if _is_from_roi(layout):
         return key == "mean"
-    is_of_another_kind = describes_bands(key) or is_logged(key) or _is_named_label(layout, column)
+    is_of_another_kind = describes_bands(key) or layout.body.is_logged(column) or _is_named_label(layout, column)
     return not is_of_another_kind and column not in layout.body.without_numbers
 
 
@@ -111,17 +123,17 @@ def parse(layout: Layout) -> Cube:
     return arranged(values.reshape(-1, values.shape[2]), _bands_meta(layout, bands, labelling), of_spectra, name)
 
 
-def _has_named_passes(layout: Layout) -> bool:
-    """Tell whether a column changes exactly where the axis jumps back, although to other wavelengths."""
-    body = layout.body
+def _naming_passes(layout: Layout) -> list[int]:
+    """Return the columns that change exactly where the axis jumps back, even if it does so to other wavelengths."""
     steps = np.diff(layout.axis_values())
     jumps = np.sign(steps) == -np.sign(steps[:1])
     if not jumps.any():
-        return False
-    texts = body.texts([column for column, has_text in body.without_numbers.items() if has_text])
-    named = [column for column in other_columns(layout) if _is_named_label(layout, column)]
-    columns = [*map(_numbered, texts), *body.numbers([each for each in named if each not in body.without_numbers]).T]
-    return any(np.array_equal(cells[1:] != cells[:-1], jumps) for cells in columns)
+        return []
+    columns = [column for column in other_columns(layout) if not describes_bands(layout.body.keys[column])]
+    if _excitation(layout):  # the axis then jumps back within one spectrum, whose values may step there
+        columns = [column for column in columns if not _may_be_values(layout, column)]
+    cells = _comparable(layout, columns)
+    return [column for column in columns if np.array_equal(cells[column][1:] != cells[column][:-1], jumps)]
 
 
 def _is_from_roi(layout: Layout) -> bool:
@@ -131,15 +143,16 @@ def _is_from_roi(layout: Layout) -> bool:
 def _is_named_label(layout: Layout, column: int) -> bool:
     """Tell whether a column's name makes it a label, even if it then does not fit the bands."""
     key = layout.body.keys[column]
-    is_place = column in layout.body.stage.values()
-    return is_place or (column < layout.axis and is_condition(key) and not (describes_bands(key) or is_logged(key)))
+    if column in layout.body.stage.values():
+        return True
+    return column < layout.axis and is_condition(key) and not (describes_bands(key) or layout.body.is_logged(column))
 
 
 def _value_columns(layout: Layout, labelling: list[int]) -> list[int]:
     body = layout.body
     unlabelled = sorted(set(other_columns(layout)) - set(labelling))
     for column in unlabelled:
-        if is_logged(body.keys[column]):
+        if body.is_logged(column):
             note_left_out(body, column)
     columns = [column for column in unlabelled if _may_be_values(layout, column)]
     if not columns:
