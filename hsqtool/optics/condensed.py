@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _kernel as kernel
 from hsqtool.optics import splitting
-from hsqtool.optics._kernel.records import Tallies
 from hsqtool.optics.media import Media, layered
 from hsqtool.optics.plan import Batch, Plan, Sets, Sums
 from hsqtool.optics.probe import Collection, Probe, Source, collection
@@ -233,17 +232,21 @@ class _SharedTrace:
     def total_sums(self, numbers: range) -> Sums:
         """Trace a batch, and score how its photons end."""
         scores = np.zeros((len(self.media), 2, kernel.FIRST_FIBRE))
+        entered = np.zeros(2)
         listed = np.arange(numbers.start, numbers.stop, dtype=np.int64)
         for part in self._parts(listed):
             tallies = self.tracer(listed[part], ends=True, moves=True)
-            end, weight, moves = _leaving(tallies)
-            by_end = weight[:, None] * (end[:, None] == np.arange(kernel.FIRST_FIBRE))
-            for members, by_layer in self._by_layer(moves[..., :1]):
+            ends = tallies.by_photon
+            weight = ends.unabsorbed.astype(np.float64)
+            entering = ends.admitted - weight * (ends.end == kernel.SPECULAR)
+            entered += entering.sum(), entering @ entering
+            left = (ends.end != kernel.ABSORBED) & (ends.end != kernel.SPECULAR)
+            by_end = weight[left, None] * (ends.end[left, None] == np.arange(kernel.FIRST_FIBRE))
+            by_end[:, kernel.ABSORBED] = (weight * entering)[left]
+            for members, by_layer in self._by_layer(tallies.moves[left, :, :1]):
                 _absorb(by_layer[:, 0], by_end, self.media.mua_per_mm, members, scores, None)
             scores[:, :, kernel.SPECULAR] += tallies.scores[:, kernel.SPECULAR]
-            entered = tallies.launched[0] - tallies.scores[0, kernel.SPECULAR]
-            scores[:, 0, kernel.ABSORBED] += entered
-        _absorbed_by_difference(scores, len(numbers))
+        _absorbed_by_difference(scores, entered)
         return {
             "photons": np.full(len(self.media), float(len(numbers))),
             "totals": scores,
@@ -289,19 +292,16 @@ def _patience(fibres: Collection, g: float, mus_per_mm: float) -> float:
     return (10 + reach_in_transport_paths) ** 2 / (6 * forgetting)
 
 
-def _leaving(tallies: Tallies) -> tuple[NDArray[np.float32], Floats, NDArray[np.float32]]:
-    """Return the end, weight and moves of the photons that entered and were not absorbed."""
-    end, weight = tallies.by_photon.end, tallies.by_photon.unabsorbed
-    kept = (end != kernel.ABSORBED) & (end != kernel.SPECULAR)
-    return end[kept], weight[kept].astype(np.float64), tallies.moves[kept]
+def _absorbed_by_difference(scores: Floats, entered: Floats) -> None:
+    """Take what left from the light that `entered`, which is a sum and a sum of squares.
 
-
-def _absorbed_by_difference(scores: Floats, photons: int) -> None:
-    """Take what left from the light that entered. A photon leaves one way, so the squares of the ways add."""
+    Until then, the absorbed column holds the sum of each photon's product of the two. A photon leaves one way, so
+    the squares of the ways add.
+    """
     left = scores[:, :, kernel.REFLECTED : kernel.ABSORBED].sum(axis=2)
-    entered = scores[:, 0, kernel.ABSORBED] / photons
-    scores[:, 1, kernel.ABSORBED] = photons * entered**2 - 2 * entered * left[:, 0] + left[:, 1]
-    scores[:, 0, kernel.ABSORBED] -= left[:, 0]
+    products = scores[:, 0, kernel.ABSORBED]
+    scores[:, 1, kernel.ABSORBED] = entered[1] - 2 * products + left[:, 1]
+    scores[:, 0, kernel.ABSORBED] = entered[0] - left[:, 0]
 
 
 def _seen_by(fibres: Collection, by_layer: Floats, weight: Floats) -> tuple[Sets, Floats]:

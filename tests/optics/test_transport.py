@@ -126,6 +126,23 @@ def test_condensed_matches_direct(media, traces):
         agree(wide.totals[name], total, 1e-7)
 
 
+@pytest.mark.parametrize(("kind", "window_mm"), [("diffuse", []), ("pencil", [1])])
+def test_condensed_absorption_has_the_error_of_the_light_that_enters(kind, window_mm):
+    """Little leaves the dark set, and nearly all leaves the other, so neither's error is that of what leaves."""
+    clear = [0] * len(window_mm)
+    media = layered(
+        thickness_mm=[*window_mm, 1],
+        n=[1.8] * len(window_mm) + [1.4],
+        g=0,
+        mua_per_mm=[[*clear, 50], [*clear, 0.02]],
+        mus_per_mm=[*clear, 1],
+    )
+    source = Source(kind=kind)
+    runs = [simulate(media, source=source, plan=Plan(2000, seed), method="condensed") for seed in range(100)]
+    absorbed = Estimate.stacked([run.totals["absorbed"] for run in runs])
+    np.testing.assert_allclose(absorbed.value.std(axis=0, ddof=1), absorbed.error.mean(axis=0), rtol=0.25)
+
+
 def test_path_records_give_the_fibre_signal():
     media, probe = two_layers()[0], Probe(separations_mm=[0.5, 1], na=0.5)
     paths = path_tracer(media, [0.3], probe=probe, plan=Plan(seed=5))(range(400_000))

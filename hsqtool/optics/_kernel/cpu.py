@@ -183,7 +183,7 @@ def _book(p: Any, lanes: Any, tables: Any, tallies: Any) -> None:
 
 @per_photon
 def _fly(p: Any, live: Any, setup: Any, tables: Any, tallies: Any, photons: Any) -> Any:
-    """Move photons to their collisions, and return how many lanes wait for roulette or their end."""
+    """Move photons to their collisions, and count the lanes that wait at a boundary, and for roulette or their end."""
     roulette_weight, stretched, per_axis_square = setup.roulette_weight, setup.stretched != 0, setup.per_axis_square
     per_dr, last_ring, per_dz, rows = setup.per_dr, setup.last_ring, setup.per_dz, setup.rows
     if setup.shaped:

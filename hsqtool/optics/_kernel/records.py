@@ -125,9 +125,7 @@ class Tallies(NamedTuple):
     moves: NDArray[np.float32]  # (photon, slab, 3): path length, and displacement in x and y
     accepted: NDArray[np.int32]  # (1 + photon,): how many left the top within the aperture, then their slots
     losses: NDArray[np.float64]  # (zone, group), flat: the weight lost, by a photon's slot modulo `GROUPS`
-    paths: NDArray[
-        np.float64
-    ]  # (lane, region), flat: a live photon's path length, which the fibres and the per-photon tallies need
+    paths: NDArray[np.float64]  # (lane, region), flat: a live photon's path length, for `scores.report`
 
     @property
     def scores(self) -> NDArray[np.float64]:
@@ -154,3 +152,4 @@ class Ends(NamedTuple):
     distance_mm: NDArray[np.float32]  # along the surface from where it entered; in a shaped medium, from the axis
     optical_path_mm: NDArray[np.float32]  # path length times index
     forks: NDArray[np.float32]  # how many it passed
+    admitted: NDArray[np.float32]  # its weight just under the surface

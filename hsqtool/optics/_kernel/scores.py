@@ -119,6 +119,7 @@ def report(p: Any, i: Any, setup: Any, tables: Any, tallies: Any) -> None:
             optical_path += tallies.paths[page + u8(region)] * tables.indices[region]
         tallies.ends[slot, 0], tallies.ends[slot, 1], tallies.ends[slot, 2] = p.end[i], p.weight[i], p.boost[i]
         tallies.ends[slot, 3], tallies.ends[slot, 4], tallies.ends[slot, 5] = distance, optical_path, p.forks[i]
+        tallies.ends[slot, 6] = f4(1) - p.specular[i]
     if within and len(tallies.accepted):
         tallies.accepted[1 + add(tallies.accepted, 0, i4(1))] = slot
     if within and len(tables.collection):
