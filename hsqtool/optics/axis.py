@@ -2,7 +2,7 @@
 
 Few photons come near the axis itself. So every collision within a radius is counted, with the weight that fits a
 parabola in the radius to them and reads it at zero. Rows are a small part of the length over which the light can
-change, and widen slowly with depth.
+change in their own layer, and widen slowly with depth.
 """
 
 import itertools
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _kernel as kernel
@@ -20,8 +21,12 @@ from hsqtool.optics.plan import Estimate
 from hsqtool.optics.probe import Source
 from hsqtool.optics.tracer import AxisRows, Spot, stretched_edges
 
-_ROWS_IN_A_LENGTH = 8
+_STEPS_IN_A_LENGTH = 8
 """That length is the least of a transport free path, the beam's diameter and the depth that is looked at."""
+_COARSEST_START = 2
+"""In steps. Over a quarter of an attenuation length, a row's mean is within 0.3% of the value in its middle."""
+_SLIVER = 0.25
+"""A slab thinner than this share of such a row, its own and its neighbours', has too few collisions for a row."""
 _STEEPEST = 2
 """Light changes by less than this factor from one row to the next, unless by noise."""
 _EDGES = stretched_edges(kernel.AXIS_OCTAVE_BITS, kernel.AXIS_ROWS)
@@ -77,7 +82,7 @@ class AxisTally:
         bounds_mm = np.append(np.minimum(tops_mm, depth_mm), depth_mm)
         heights_mm = np.diff(bounds_mm)
 
-        bounds = _fitted_to_rows(heights_mm * per_length * _ROWS_IN_A_LENGTH)
+        bounds = _fitted_to_rows(heights_mm, per_length * _STEPS_IN_A_LENGTH)
         per_mm = np.diff(bounds) / np.where(heights_mm > 0, heights_mm, np.inf)
         edges = _EDGES[: np.searchsorted(_EDGES, bounds[-1], side="right")]
         edges_mm = np.interp(edges, bounds, bounds_mm)
@@ -97,17 +102,27 @@ class AxisTally:
             light, tally = tally[: len(heights_mm)].scaled(self.per_path / heights_mm), tally[len(heights_mm) :]
             middles = np.column_stack([edges_mm[1:] - heights_mm / 2, light.value, light.error])
             points += [_extended(middles, edges_mm[0]), middles, _extended(middles[::-1], edges_mm[-1])]
-        depth_mm, value, error = np.vstack([*points, [self.end_mm, *points[-1][1:]]]).T
+        points[-1] = _extended(middles[::-1], self.end_mm)
+        depth_mm, value, error = np.vstack(points).T
         return Curve(depth_mm, Estimate(value, error))
 
 
-def _fitted_to_rows(extents: Floats) -> Floats:
-    """Return the bounds of slabs of these extents, each stretched to end on an edge unless that would double it."""
+def _fitted_to_rows(heights_mm: Floats, steps_per_mm: Floats, coarsest: float = _COARSEST_START) -> Floats:
+    """Return the bounds of slabs among the kernel's rows, which widen.
+
+    Each slab is stretched so that its first row is at most `coarsest` of its own steps, whatever lies above it, and
+    so that it ends on an edge, unless it is a sliver. If the rows run out, all of that is done more coarsely.
+    """
     bounds = [0.0]
-    for extent in extents:
-        end = bounds[-1] + extent
-        edge = _EDGES[min(np.searchsorted(_EDGES, end), len(_EDGES) - 1)]
-        bounds.append(edge if end <= edge <= end + extent else end)
+    with_neighbours = sliding_window_view(np.pad(steps_per_mm, 1), 3)
+    slivers = heights_mm * with_neighbours.max(axis=1) < _SLIVER * coarsest
+    for steps, is_sliver in zip(heights_mm * steps_per_mm, slivers, strict=True):
+        widest_row = 1 + bounds[-1] / (1 << kernel.AXIS_OCTAVE_BITS)
+        end = bounds[-1] + steps * max(widest_row / coarsest, 1)
+        has_room = end <= _EDGES[-1]
+        if not has_room and coarsest < _EDGES[-1]:
+            return _fitted_to_rows(heights_mm, steps_per_mm, 2 * coarsest)
+        bounds.append(_EDGES[np.searchsorted(_EDGES, end)] if has_room and not is_sliver else end)
     return np.array(bounds)
 
 

@@ -127,6 +127,33 @@ def test_the_light_on_the_axis_jumps_at_an_interface():
     assert figures["threshold_depth_mm"] == pytest.approx(1.3 + np.log(0.96 / 0.9) / 5, abs=0.004)
 
 
+@pytest.mark.parametrize(
+    "below",
+    [
+        {"thickness_mm": [np.inf], "n": [1.4], "mua_per_mm": [0.5], "mus_per_mm": [0]},
+        {"thickness_mm": [1, np.inf], "n": [1, 1.4], "mua_per_mm": [0, 0.1], "mus_per_mm": [0, 1]},
+    ],
+    ids=["ink", "air gap"],
+)
+def test_the_axis_is_resolved_below_a_layer_that_is_many_free_paths_thick(below):
+    """Under light that covers flat layers, the axis has the fluence that the grid sums over the plane."""
+    diffuser = {"thickness_mm": 1, "n": 1.4, "mua_per_mm": 0, "mus_per_mm": 40}
+    media = layered(g=0, **{name: [value, *below[name]] for name, value in diffuser.items()})
+    grid = Grid(dz_mm=0.25, depths=16, radii=1)
+    maps = simulate(media, source=Source(kind="wide-field"), grid=grid, plan=Plan(100_000)).maps
+    expected = maps.path_mm[0, :, :-1].sum(axis=0) / 0.25
+    np.testing.assert_allclose(maps.on_axis[0].at((np.arange(16) + 0.5) * 0.25).value, expected, rtol=0.06)
+
+
+@pytest.mark.parametrize("thickness_mm", [0.02, 0.5])
+def test_the_axis_reaches_the_bottom_of_more_layers_than_it_has_rows(thickness_mm):
+    """Light that scatters straight on follows Beer and Lambert's law."""
+    media = layered(thickness_mm=[thickness_mm] * 1000, n=1, g=1, mua_per_mm=0.1, mus_per_mm=2)
+    maps = simulate(media, source=Source(kind="wide-field"), grid=Grid(dz_mm=5), plan=Plan(20_000)).maps
+    depth_mm = np.array([1.0, 10, 19.9])
+    agree(maps.on_axis[0].at(depth_mm), np.exp(-0.1 * depth_mm))
+
+
 @pytest.mark.parametrize("photons", [1, 300])
 def test_a_run_of_few_photons_gives_no_depth_or_peak(photons):
     figures = mc_simulate(INK + SPOT + DOSE, photons=photons).figures
