@@ -32,7 +32,7 @@ _STEEPEST = 2
 _EDGES = stretched_edges(kernel.AXIS_OCTAVE_BITS, kernel.AXIS_ROWS)
 
 
-class Curve(NamedTuple):
+class AxisCurve(NamedTuple):
     """Light against rising depths, from the surface on."""
 
     depth_mm: Floats
@@ -94,7 +94,7 @@ class AxisTally:
             1.0 if everywhere else beam_area_mm2(source, shape) / (np.pi * radius_mm**2),
         )
 
-    def curve(self, tally: Estimate) -> Curve:
+    def curve(self, tally: Estimate) -> AxisCurve:
         """Return the fluence over the irradiance on the axis: in each row's middle, and at each stretch's ends."""
         points = []
         for edges_mm in self.stretches_mm:
@@ -104,7 +104,7 @@ class AxisTally:
             points += [_extended(middles, edges_mm[0]), middles, _extended(middles[::-1], edges_mm[-1])]
         points[-1] = _extended(middles[::-1], self.end_mm)
         depth_mm, value, error = np.vstack(points).T
-        return Curve(depth_mm, Estimate(value, error))
+        return AxisCurve(depth_mm, Estimate(value, error))
 
 
 def _fitted_to_rows(heights_mm: Floats, steps_per_mm: Floats, coarsest: float = _COARSEST_START) -> Floats:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _kernel as kernel
 from hsqtool.optics._kernel.records import Tallies
-from hsqtool.optics.axis import AxisTally, Curve
+from hsqtool.optics.axis import AxisCurve, AxisTally
 from hsqtool.optics.media import Media
 from hsqtool.optics.plan import Batch, Estimate, Plan, Sets, Sums
 from hsqtool.optics.probe import Grid, Probe, Source
@@ -37,7 +37,7 @@ class GridTallies:
     path_mm: Floats
     reflected: Floats
     transmitted: Floats
-    on_axis: list[Curve]
+    on_axis: list[AxisCurve]
 
     @classmethod
     def from_sums(cls, grid: Grid, axes: Sequence[AxisTally], sums: Sums) -> "GridTallies":

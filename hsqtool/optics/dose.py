@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.settings import Number, Settings
 from hsqtool.numerics.arrays import Floats
-from hsqtool.optics.axis import Curve, beam_area_mm2
+from hsqtool.optics.axis import AxisCurve, beam_area_mm2
 from hsqtool.optics.geometry import Shape
 from hsqtool.optics.media import Media
 from hsqtool.optics.plan import Estimate
@@ -136,7 +136,7 @@ class Reach(NamedTuple):
         return max(self.noise, self.peak_error / self.peak if self.peak > 0 else math.inf)
 
 
-def reaches(on_axis: Sequence[Curve], media: Media, sources: Sequence[Source], dose: Dose) -> list[Reach]:
+def reaches(on_axis: Sequence[AxisCurve], media: Media, sources: Sequence[Source], dose: Dose) -> list[Reach]:
     """Return how high each set's light rises, and how deep it reaches."""
     return [
         _reach(curve.depth_mm, curve.light.scaled(dose.irradiance(source, shape)), dose.threshold_rate)

@@ -17,7 +17,7 @@ _ALIGNMENT = 8
 _FREE_SPACE = 0  # the number of the object whose length includes its start
 
 
-class Source(Protocol):
+class SeekableFile(Protocol):
     """Bytes that can be read at any position: a file, or the start of a pipe."""
 
     name: str
@@ -31,7 +31,7 @@ class Source(Protocol):
 class _Guarded(io.RawIOBase):
     """A file that checks what the library is about to parse."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SeekableFile) -> None:
         self._source = source
         self._size = source.size
         self._position = 0
@@ -66,7 +66,7 @@ class _Guarded(io.RawIOBase):
 
 
 @contextmanager
-def opened(source: Source, what: str = "HDF5") -> Iterator[h5py.File]:
+def opened(source: SeekableFile, what: str = "HDF5") -> Iterator[h5py.File]:
     """Give a file for reading. Errors from inside name it as `errors.reading` does."""
     with reading(source.name, what), h5py.File(_Guarded(source), "r") as file:
         yield file
