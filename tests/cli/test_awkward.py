@@ -130,7 +130,9 @@ def test_a_model_gives_no_number_for_the_wrong_cubes(run, save, files, model):
 def test_a_negative_signal_is_no_concentration(run, save, files):
     save(lambda data: -np.abs(data))
     found = run(f"{MODELS[0]} f.h5 --reflectance @/r.h5")[..., 0]
-    assert np.isnan(found[load_h5(files("imaging") / "map.h5")[..., 0] > 1]).all()
+    is_bright = load_h5(files("imaging") / "map.h5")[..., 0] > 1.5  # a fainter pixel may pass as a blank
+    assert is_bright.sum() > 500 and np.isnan(found[is_bright]).all()
+    assert np.nanmax(found) < 0.25
 
 
 @pytest.mark.parametrize(("line", "limit"), [("mask big.hdr --otsu", "70,000,000"), ("roi big.hdr", "200,000,000")])
