@@ -99,13 +99,14 @@ def accuracy(tissues, rng):
 
 
 def bands(tissues, rng):
-    row("Bands", "Soft", "Skin", "Within 1")
+    row("Bands", "Soft", "Skin", "Within 1", "Skin that is NaN")
     plain = np.isin(tissues["group"], ["soft", "skin"])
     for name, nm in OTHER_BANDS_NM.items():
         found = mapped(photographed(tissues, nm, rng), nm, FWHM_NM)
         error = abs(found[..., 0] - tissues["saturation"][:, None])
         errors = [np.nanmean(error[tissues["group"] == group]) for group in ("soft", "skin")]
-        row(name, *errors, f"{np.mean((error < found[..., 1])[plain]):.0%}")
+        within = np.mean((error < found[..., 1])[plain[:, None] & np.isfinite(error)])
+        row(name, *errors, f"{within:.0%}", f"{np.isnan(error[tissues['group'] == 'skin']).mean():.0%}")
 
 
 def measured(data):
@@ -118,7 +119,7 @@ def measured(data):
     row("Reflectance at 650 nm", "Spectra", "Valid", "Melanin", *sites)
     for low, high in ((0, 0.2), (0.2, 0.3), (0.3, 0.4), (0.4, 0.5), (0.5, 1)):
         tone = (red >= low) & (red < high)
-        places = [tone & np.isin(table[:, 4], names) for names in sites.values()]
+        places = [tone & np.isfinite(found[:, 0]) & np.isin(table[:, 4], names) for names in sites.values()]
         cells = ["{:.2f} ± {:.2f} ({})".format(*np.nanmedian(found[at, :2], 0), at.sum()) for at in places]
         valid = np.isfinite(found[tone, 0]).mean()
         row(f"{low}-{high}", str(tone.sum()), f"{valid:.0%}", f"{np.nanmedian(found[tone, 4]):.1f}%", *cells)

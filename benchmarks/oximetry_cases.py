@@ -79,6 +79,7 @@ def tissues(folder: Path, *, seed: int, threads: int | None = None):
     """Return the columns of `trace` for the tissues of `COUNTS`. They are traced once, and kept in `folder`."""
     path = folder / f"oximetry-{seed}.npz"
     if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
         rows = [
             trace(group, cases.generator(seed, "oximetry", group, index), threads)
             for group, count in COUNTS.items()

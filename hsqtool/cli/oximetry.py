@@ -29,7 +29,8 @@ def command(
     """Map oxygen saturation, blood and melanin from reflectance.
 
     The bands are saturation (0 to 1), blood_percent and melanin_percent, each followed by its uncertainty (about 68% of
-    errors are smaller), and misfit (above 1, a pixel is not tissue). Blood is known only roughly without --musp-per-mm.
+    errors are smaller), and misfit (above 1, a pixel is not tissue, or is too dark or noisy to tell). Blood is known
+    only roughly without --musp-per-mm.
 
     It needs no phantoms. The first run on a set of bands prepares a model for them, which takes some seconds and is
     kept in ~/.cache/hsqtool.

@@ -121,6 +121,11 @@ def test_few_wavelengths_earn_a_note(count):
     assert any("may pass for tissue" in note for note in notes) == (count == 6)
 
 
+def test_a_colour_camera_is_refused():
+    with pytest.raises(DataError, match="colour camera"):
+        read([[0.15, 0.2, 0.5]], Meta(wavelength_nm=[460, 540, 610]))
+
+
 def test_another_release_prepares_anew(soft, monkeypatch):
     def prepared(channels):
         raise DataError("preparing")
@@ -149,6 +154,21 @@ def test_what_is_not_tissue_is_nan(soft):
     assert np.isnan(list(read(broken, max_misfit=np.inf).values())).all()
 
 
+def test_dark_things_glints_and_a_raw_scan_are_nan(soft, rng):
+    black = rng.normal(0.04, 0.01, (300, len(BANDS)))
+    browns = np.c_[[0.15, 0.25, 0.35]] * np.exp(-1.5 * np.exp((500 - BANDS) / 250)) + 0.02
+    led = materials.gaussians(((450, 22, 1.0), (580, 130, 1.0)), BANDS) + 0.02
+    assert np.isfinite(read(black)["saturation"]).mean() < 0.02
+    assert np.isnan(read([*browns, *(soft + 0.4), *(soft * led)])["saturation"]).all()
+
+
+def test_noise_does_not_hide_hypoxia(soft, rng):
+    found = read(rng.normal(soft[0], 0.02, (1000, len(BANDS))))
+    valid = np.isfinite(found["saturation"])
+    error, stated = found["saturation"][valid] - SATURATIONS[0], found["saturation_uncertainty"][valid]
+    assert valid.any() and np.mean(abs(error) < stated) > 0.6 and stated.max() <= 0.25
+
+
 def test_bands_in_any_order_repeated_or_out_of_range(soft):
     meta = Meta(wavelength_nm=np.r_[1200, BANDS[::-1], BANDS], fwhm_nm=np.full(2 * len(BANDS) + 1, 10))
     with noting() as notes:
@@ -159,7 +179,7 @@ def test_bands_in_any_order_repeated_or_out_of_range(soft):
 
 @given(st.lists(st.floats(400, 1000), max_size=60))
 def test_channels_average_each_band_once(more_nm):
-    nm = np.array([700, 500, 600, *more_nm])
+    nm = np.array([700, 500, 600, 800, *more_nm])
     channels = Channels.of(Cube.from_array([nm], Meta(wavelength_nm=nm)))
     assert channels.averaged(nm[:, None])[:, 0] == pytest.approx(channels.centre_nm, abs=0.06)
     assert np.all(np.diff(channels.centre_nm) >= 0) and channels.span_nm.max() < 5
@@ -188,7 +208,7 @@ def test_bands_that_cannot_tell_are_refused_after_one_preparation(monkeypatch, t
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for name, value in (("_TISSUES", 3200), ("_HELD_OUT", 1600)):
         monkeypatch.setattr(f"hsqtool.quantify.oximetry.preparation.{name}", value)
-    isosbestic = Cube.from_array([[0.5, 0.5, 0.5]], Meta(wavelength_nm=[795, 800, 805]))
+    isosbestic = Cube.from_array([[0.5, 0.5, 0.5]], Meta(wavelength_nm=[795, 800, 805], fwhm_nm=[5] * 3))
     for is_first in (True, False):
         with noting() as notes, pytest.raises(DataError, match="cannot tell saturation, which would be uncertain"):
             oximetry(isosbestic)

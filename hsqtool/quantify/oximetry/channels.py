@@ -18,6 +18,7 @@ _SPAN_NM = 4.5
 """Of the bands in one channel. Haemoglobin's narrowest features are 15 nm wide."""
 _FEWEST = 3
 """Brightness and blood take one each before any is left for saturation."""
+_COLOURS = 3
 _FREE_IN_TISSUE = 6
 """Saturation, blood, melanin, scattering, brightness and glare. It takes more channels to leave a misfit over."""
 
@@ -58,6 +59,11 @@ class Channels:
             raise DataError(
                 f"{cube.name}: its bands cannot tell saturation, which takes at least {_FEWEST} wavelengths that are"
                 f" {usable}; it has {len(groups)}, and its bands lie at {nm.min():g}-{nm.max():g} nm"
+            )
+        if len(nm) == _COLOURS and not fwhm_nm.all():
+            raise DataError(
+                f"{cube.name}: may be from a colour camera, whose three bands are too wide to tell saturation; if they"
+                " are narrow, state their fwhm_nm, as an ENVI header's fwhm does"
             )
         if len(bands) < len(nm):
             note(f"{cube.name}: using the {len(bands)} of its {len(nm)} bands that are {usable}")

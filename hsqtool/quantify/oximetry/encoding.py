@@ -30,7 +30,11 @@ _FAINT_MELANIN_PERCENT = 1.0
 """Melanin's scale is even below this, and logarithmic above."""
 _USUAL_SATURATION = 0.63
 _SATURATION_SD = 0.27
-"""The mean over `optics.tissue`, and the spread that the network states when a spectrum tells it nothing."""
+"""The mean over `optics.tissue`, and the unit of the network's output for saturation."""
+_GUESS_ERROR = 0.235
+"""The standard deviation of saturation over `optics.tissue`, and so the error when a spectrum tells nothing."""
+_LEAST_WEIGHT = 0.01
+"""Keeps the uncertainty of such a spectrum finite."""
 
 
 class KnownTissue(NamedTuple):
@@ -131,7 +135,7 @@ def _log_shape(spectra: Float32s, brightness: Float32s) -> Float32s:
 
 
 def as_outputs(saturation: ArrayLike, blood_percent: ArrayLike, melanin: ArrayLike, log_scale: Float32s) -> Float32s:
-    """Return the first outputs that would be right for these quantities. `decode` reverses it."""
+    """Return the first outputs that would be right for these quantities. `decode` reads them."""
     rows = [
         np.subtract(saturation, _USUAL_SATURATION) / _SATURATION_SD,
         np.log(blood_percent) - log_scale,
@@ -141,10 +145,18 @@ def as_outputs(saturation: ArrayLike, blood_percent: ArrayLike, melanin: ArrayLi
 
 
 def decode(outputs: Float32s, log_scale: Float32s, out: Float32s) -> None:
-    """Fill six rows of `out` with saturation, blood and melanin, each followed by its uncertainty."""
+    """Fill six rows of `out` with saturation, blood and melanin, each followed by its uncertainty.
+
+    The network's saturation is a weighted mean of what the spectrum tells and of what is usual, which would hide
+    hypoxia. It is stretched until results vary as widely as tissues do, and gets the uncertainty of the spectrum alone,
+    as for a normal prior. To undo the weight wholly would magnify the model's own errors in dark skin.
+    """
     spread = np.exp(outputs[QUANTITIES:NOT_TISSUE])
-    out[0] = (_USUAL_SATURATION + _SATURATION_SD * outputs[0]).clip(0, 1)
-    out[1] = _SATURATION_SD * spread[0]
+    error = _SATURATION_SD * spread[0]
+    weight = np.maximum(1 - np.square(error / _GUESS_ERROR), _LEAST_WEIGHT)  # of the spectrum, in that mean
+    stretch = 1 / np.sqrt(weight)
+    out[0] = (_USUAL_SATURATION + _SATURATION_SD * outputs[0] * stretch).clip(0, 1)
+    out[1] = error * stretch
     out[2] = np.exp(outputs[1] + log_scale)
     out[3] = out[2] * spread[1]
     out[4] = _FAINT_MELANIN_PERCENT * (np.exp(outputs[2].clip(0)) - 1)

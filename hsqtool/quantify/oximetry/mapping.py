@@ -23,7 +23,7 @@ from hsqtool.quantify.oximetry.channels import Channels
 from hsqtool.quantify.oximetry.encoding import NOT_TISSUE, Encoder, KnownTissue, decode, kind_flags
 from hsqtool.quantify.oximetry.inputs import as_fraction, check_is_reflectance
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 """Raise this with any change to `encoding`, `samples`, `preparation` or the tissue model that they draw from. Cached
 models of other versions are then not used. Nor are those of other releases, in case it was forgotten."""
 BANDS = (
@@ -38,13 +38,16 @@ BANDS = (
 _PIXELS_AT_ONCE = 2048
 _BRIGHTNESS = (0.005, 1.2)
 """The mean reflectance of any tissue lies well within this."""
-_ROUGH = 0.12
-_USELESS = 0.18
-"""Uncertainties of saturation that earn a note if typical, and a refusal if the best. A guess has 0.27."""
+_ROUGH = 0.15
+"""An uncertainty of saturation that earns a note, if it is typical of the bands."""
+_USELESS = 0.25
+"""With this uncertainty, 95% of errors span the whole range of saturation. Such a spectrum shows too little of
+haemoglobin's bands to be told from a dark surface, so its misfit is 1."""
 _BETTER_BANDS = "narrow bands across 450-650 nm tell it best"
 _REMEDY = (
-    "it may not be tissue, or not reflectance as a fraction (see --fit-gain), or have a band that is NaN throughout"
-    " (see 'hsqtool convert --range-nm'); --max-misfit inf shows its misfit"
+    "it may not be tissue, or be too dark or noisy (see 'hsqtool convert --bin'), or not be reflectance as a fraction"
+    " (see --fit-gain), or have a band that is NaN throughout (see 'hsqtool convert --range-nm'); --max-misfit inf"
+    " shows its misfit"
 )
 
 
@@ -88,8 +91,9 @@ def oximetry(
     Result
         The bands are ``saturation``, from 0 to 1; ``blood_percent``, by volume at 150 mg/mL of haemoglobin;
         ``melanin_percent``, the melanosomes in an epidermis of 0.1 mm; after each its uncertainty, which about 68% of
-        errors are within; and ``misfit``, which is above 1 for what is not tissue. A pixel is NaN if a band that is
-        used is. The figures give the bands used, and the uncertainty of saturation that is typical for them.
+        errors are within; and ``misfit``, which is above 1 for what is not tissue or is too dark or noisy to tell. A
+        pixel is NaN if a band that is used is. The figures give the bands used, and the uncertainty of saturation that
+        is typical for them.
     """
     scattering.check_error(musp_per_mm, musp_error)
     refuse_misuse(
@@ -136,7 +140,7 @@ def _prepared(channels: Channels) -> ModelFile:
 def _check_bands_can_tell(name: str, typical: float, *, at_best: float) -> None:
     if at_best > _USELESS:
         raise DataError(
-            f"{name}: its bands cannot tell saturation, which would be uncertain by {typical:.2f}; {_BETTER_BANDS}"
+            f"{name}: its bands cannot tell saturation, which would be uncertain by over {_USELESS}; {_BETTER_BANDS}"
         )
     if typical > _ROUGH:
         note(f"{name}: its bands tell saturation only roughly, typically to {typical:.2f}; {_BETTER_BANDS}")
@@ -177,7 +181,9 @@ class _PixelReader:
         encoded = self.encoder.encode(spectra, self.known.has_scale, log_scale)
         outputs = run_dense(self.layers, encoded.inputs)
         decode(outputs, log_scale, out)
-        misfit = np.maximum(encoded.distance, 1 + np.tanh(outputs[NOT_TISSUE] / 2), out=out[-1])
+        is_other = 1 + np.tanh(outputs[NOT_TISSUE] / 2)
+        is_vague = np.minimum(out[1] / _USELESS, 2)
+        misfit = np.maximum(encoded.distance, np.maximum(is_other, is_vague), out=out[-1])
         if self.known.has_scale:
             darkest, brightest = _BRIGHTNESS
             np.maximum(misfit, np.maximum(darkest / encoded.brightness, encoded.brightness / brightest), out=misfit)

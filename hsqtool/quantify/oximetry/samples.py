@@ -44,6 +44,11 @@ _UNNAMED_PER_MM = 0.04
 _DYE_UM = (0.5, 100.0)
 _SPECULAR = (0.025, 0.05)
 """Of a sphere that includes the surface's reflection."""
+_MOST_GLARE = 0.2
+"""With more, a pixel is a glint."""
+_BLOOD_EDGE_NM = (580.0, 640.0)
+_LED_GAP_NM = (460.0, 520.0)
+"""Bands that do not span this see only a smooth colour in a white LED, as tissue may have."""
 _NOISE = (3e-4, 3e-2)
 """The standard deviation of a band at reflectance 1."""
 
@@ -159,7 +164,7 @@ def measured(reflectance: Float32s, nm: Floats, rng: Generator) -> Float32s:
     light, glare, colour = (part.astype(np.float32) for part in lighting_of_tissue(nm, len(reflectance), rng))
     light *= np.exp(draws.normal(DRIFT) + draws.chance(0.05) * draws.normal(0.4))  # a few lie in shadow, or far off
     glare = np.where(draws.chance(0.2), draws.uniform(*_SPECULAR), glare)
-    glare = np.where(draws.chance(0.02), draws.uniform(0.05, 0.2), glare) + draws.normal(0.001)
+    glare = np.where(draws.chance(0.02), draws.uniform(0.05, _MOST_GLARE), glare) + draws.normal(0.001)
     signal = (reflectance + glare) * light * np.exp(colour)
 
     from_middle = np.linspace(-1, 1, len(nm), dtype=np.float32) - draws.uniform(-0.5, 0.5)
@@ -173,7 +178,12 @@ def not_tissue(tissues: Float32s, nm: Floats, rng: Generator) -> Float32s:
     count = len(tissues)
     draws = _Draws(count, rng)
     grey = draws.log_uniform(0.02, 1.2) * np.exp(slow_waves(nm, count, 0.1, rng) * draws.uniform(0, 1))
-    glint = tissues + draws.log_uniform(0.3, 3)
+    glint = tissues + draws.log_uniform(_MOST_GLARE, 3)
+    # A scan that was not divided by its white keeps an LED's blue peak, and the gap between that and its phosphor.
+    blue = draws.uniform(0.3, 2) * draws.band(nm, draws.uniform(440, 462), draws.uniform(18, 30))
+    phosphor = draws.band(nm, draws.uniform(545, 610), draws.uniform(100, 160))
+    raw = tissues * (blue + phosphor + draws.log_uniform(0.005, 0.05)) * draws.log_uniform(0.4, 2)
+    has_gap = nm[0] <= _LED_GAP_NM[0] and nm[-1] >= _LED_GAP_NM[1]
 
     absorbance = np.zeros_like(tissues)
     for _ in range(3):
@@ -182,10 +192,14 @@ def not_tissue(tissues: Float32s, nm: Floats, rng: Generator) -> Float32s:
     dyed = draws.uniform(0.2, 0.95) * np.exp(-absorbance)
 
     # Reds, oranges, yellows and pinks absorb up to an edge, as blood does, but lack its bands.
-    edge = 1 / (1 + np.exp(((draws.uniform(450, 700) - nm) / draws.uniform(5, 30)).clip(-40, 40)))
-    painted = draws.uniform(0.3, 0.95) * (edge + (1 - edge) * draws.log_uniform(0.03, 0.8) * np.exp(-absorbance / 3))
+    # Deep reds, with blood's own edge and hardly any light below it, are the hardest to tell, so half are those.
+    is_red = draws.chance(0.5)
+    edge_nm = np.where(is_red, draws.uniform(*_BLOOD_EDGE_NM), draws.uniform(450, 700))
+    floor = np.where(is_red, draws.log_uniform(0.02, 0.25), draws.log_uniform(0.03, 0.8) * np.exp(-absorbance / 3))
+    edge = 1 / (1 + np.exp(((edge_nm - nm) / draws.uniform(5, 30)).clip(-40, 40)))
+    painted = draws.uniform(0.3, 0.95) * (edge + (1 - edge) * floor)
     # Cardboard and wood fall smoothly to the blue, as skin without blood would.
     depth = draws.uniform(0.3, 1.6) * np.exp((500 - nm) / draws.uniform(80, 400))
     brown = draws.uniform(0.5, 0.95) * np.exp(-depth.clip(None, 3))
-    spectra = np.stack([grey, glint, dyed, painted, brown]).astype(np.float32)
-    return spectra[rng.choice(len(spectra), count, p=[0.2, 0.15, 0.33, 0.22, 0.1]), np.arange(count)]
+    spectra = np.stack([grey, glint, dyed, painted, brown, raw if has_gap else dyed]).astype(np.float32)
+    return spectra[rng.choice(len(spectra), count, p=[0.17, 0.18, 0.28, 0.2, 0.09, 0.08]), np.arange(count)]
