@@ -1,6 +1,7 @@
 """Measure the probe's forward model, both inversions and correct-probe. docs/probe-validation.md has the results.
 
-Usage: python benchmarks/two_layer.py FOLDER [forward] [tissues] [fluorescence] [paper] [speed] [phantoms=DATA_FOLDER]
+Usage: python benchmarks/two_layer.py FOLDER [forward] [tissues] [mistakes] [fluorescence] [paper] [speed]
+    [phantoms=DATA_FOLDER]
 
 Simulations are kept in FOLDER, so a second run is quick. ``speed`` needs none, and takes half a minute.
 """
@@ -21,6 +22,7 @@ from hsqtool.cube.meta import Meta
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
 from hsqtool.invert import Assumptions, Tissue, correct_probe, fit_joint, forward_model, invert_layers
+from hsqtool.invert.defaults import ASSUMED_SCALE_ERROR
 from hsqtool.invert.two_stage import STAGES, TwoStage
 from hsqtool.invert.variants import ProbeMedium
 from hsqtool.optics import materials, phase
@@ -168,8 +170,8 @@ def some_phase_function(rng):
     return phase.gamma_table(0.85, rng.uniform(1.55, 2.0), "gegenbauer")
 
 
-def tissues(count=7, repeats=4):
-    """Fit traced skins and mucosae with the defaults, given a thickness that is 5% off."""
+def tissues(count=7, repeats=4, scale=1.0, stretch=1.0):
+    """Fit traced skins and mucosae with the defaults, given a thickness that is 5% off, and `stretch` times that."""
     names = ("saturation", "haemoglobin_mg_per_ml", "musp2_500nm_per_mm", "musp1_500nm_per_mm")
     tissue = Tissue(BANDS_NM)
     traced_errors = []
@@ -186,14 +188,14 @@ def tissues(count=7, repeats=4):
             traced_errors.append(error)
             in_bands = np.array([np.interp(BANDS_NM, FINE_NM, column) for column in properties.T])
             for _ in range(repeats):
-                stated = max(thickness_mm * rng.normal(1, 0.05), 0.04)
-                data = measured(sharp, BANDS_NM, rng)
+                stated = np.clip(stretch * thickness_mm * rng.normal(1, 0.05), 0.04, 0.8)
+                data = scale * measured(sharp, BANDS_NM, rng)
                 fit = fit_joint(
                     MODEL,
                     tissue,
                     data,
                     thickness_mm=stated,
-                    assumptions=Assumptions(gain_error=0.02, shared_gain_error=0.02),
+                    assumptions=Assumptions(gain_error=0.02, shared_gain_error=ASSUMED_SCALE_ERROR),
                 )
                 found.append(fit.parameters[:, columns])
                 truths.append([saturation, haemoglobin, *in_bands[[3, 1]][:, BANDS_NM == 500].ravel()])
@@ -208,6 +210,13 @@ def tissues(count=7, repeats=4):
         )
         score("  spectra, median errors", spectra, np.nanmedian)
     print("the runs' own median error by fibre:", np.median(traced_errors, axis=(0, 1)).round(3))
+
+
+def mistakes():
+    """Fit the same tissues with a wrong scale, and with a wrong thickness."""
+    for mistake in ({"scale": 0.8}, {"stretch": 0.5}, {"stretch": 2}):
+        print(mistake)
+        tissues(repeats=1, **mistake)
 
 
 def fluorescence():

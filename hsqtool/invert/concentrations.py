@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from hsqtool.invert import defaults, noise
 from hsqtool.numerics.arrays import Floats
 
-_NORMAL_95 = 1.96
 _UNMODELLED_ERROR = 0.03
 """A judgement, in sample and reference: the lamp's drift, and the index and phase function that were traced."""
 _SPARE_BANDS = 2
+_MOST_NEGATIVE = 3
+"""Times the reach of the noise, which the residuals of a few bands tell only roughly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,7 @@ def unmixed(measured: Floats, escape: Floats, error: Floats, draws: Floats, libr
     for row, (spectrum, transmitted) in enumerate(zip(measured, escape, strict=True)):
         valid = np.isfinite(spectrum * transmitted) & np.isfinite(library).all(axis=0)
         design = (library * transmitted)[:, valid].T
-        if valid.sum() < len(library) + _SPARE_BANDS or np.linalg.matrix_rank(
-            design / design.max(0).clip(1e-300)
-        ) < len(library):
+        if valid.sum() < len(library) + _SPARE_BANDS or not _is_independent(design):
             continue
         inverse = np.linalg.pinv(design)
         value[row] = inverse @ spectrum[valid]
@@ -69,11 +68,17 @@ def unmixed(measured: Floats, escape: Floats, error: Floats, draws: Floats, libr
     return Amounts(value, deviation, own_error, np.vstack([shared, np.full((1, *value.shape), _UNMODELLED_ERROR)]))
 
 
+def _is_independent(design: Floats) -> bool:
+    """Tell if the columns of a ``(band, component)`` matrix can be told apart."""
+    return bool(np.linalg.matrix_rank(design / design.max(0).clip(1e-300)) == design.shape[1])
+
+
 def combined(amounts: Amounts, max_uncertainty: float) -> Floats:
     """Return each component's ``(component, 3)`` value over all rows, and the ends of its 95% interval.
 
     The rows are weighted by generalised least squares, and the interval grows if they disagree. A value is NaN if the
-    errors that are in proportion to it pass `max_uncertainty`; mere noise about zero is an answer.
+    errors that are in proportion to it pass `max_uncertainty`; mere noise about zero is an answer. One that is far
+    below zero is not: it comes of a wrong dark or library.
     """
     table = np.full((amounts.value.shape[1], 3), np.nan)
     for component, ends in enumerate(table):
@@ -90,10 +95,10 @@ def combined(amounts: Amounts, max_uncertainty: float) -> Floats:
         weights /= weights.sum()
         mean = weights @ values
         scatter = (values - mean) @ np.linalg.solve(covariance, values - mean) / max(len(values) - 1, 1)
-        widening = _NORMAL_95 * np.sqrt(max(float(scatter), 1))
+        widening = noise.NORMAL_95 * np.sqrt(max(float(scatter), 1))
         in_proportion = widening * np.sqrt(weights @ relative @ weights)
         from_noise = widening * np.sqrt(weights @ of_noise @ weights)
-        if in_proportion <= max_uncertainty:
+        if in_proportion <= max_uncertainty and mean >= -_MOST_NEGATIVE * from_noise:
             down, up = np.hypot(mean * np.expm1([-in_proportion, in_proportion]), from_noise)
             ends[:] = np.maximum([mean, mean - down, max(mean, 0) + up], 0)
     return table

@@ -26,7 +26,7 @@ from hsqtool.invert.measurements import MAX_VALUES, fibres_of
 from hsqtool.invert.properties import KnownTissues, fitted_probe, read_tissues
 from hsqtool.invert.results import ENDS
 from hsqtool.invert.setup import ProbeSetup, check_simulated_probe, read_setup
-from hsqtool.invert.store import forward_model
+from hsqtool.invert.store import check_photons, forward_model
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics.fitted import DRAWS
 from hsqtool.optics.plan import Plan
@@ -35,6 +35,7 @@ _DYED = {"both": (1.0, 1.0), "top": (1.0, 0.0), "bottom": (0.0, 1.0)}
 _ROULETTE_WEIGHT = 0.01
 _LEAST_REFERENCE_SIGNAL = 3
 """In standard errors."""
+_NO_AMOUNT = "the correction is too vague, the fibres disagree, too few bands are valid, or the signal is negative"
 _REMEDY = "the properties do not fix the correction; give invert-layers spectra that reach the excitation"
 
 
@@ -128,6 +129,7 @@ def correct_probe(
         NaN, and so are the spectra of a measurement whose fit failed.
     """
     _check_options(dye_in, library, (reference, reference_properties, reference_uM), max_uncertainty)
+    check_photons(photons, defaults.LEAST_FLUORESCENCE_PHOTONS)
     plan = Plan(int(photons), seed, roulette_weight=_ROULETTE_WEIGHT, threads=threads)
     signals = [reading.open(source)] + ([] if reference is None else [open_cube(reference)])
     cube, *phantom = on_one_scale(signals)
@@ -330,7 +332,7 @@ def _concentrations(
         for name, (value, low, high) in zip(names, tables[0], strict=True):
             note(f"{name} {value:.4g} (95%: {low:.4g} to {high:.4g})")
     if count := np.count_nonzero(np.isnan(tables[..., 0])):
-        note(f"{count} of {tables[..., 0].size} amounts are NaN: the correction is too vague, or the fibres disagree")
+        note(f"{count} of {tables[..., 0].size} amounts are NaN: {_NO_AMOUNT}")
 
     figures = [
         {key: value[group] for key, value in labels.items()}

@@ -113,8 +113,8 @@ def invert_layers(
     fit_thickness, fit_gain
         Fit the thickness; fit one unknown factor on all the data.
     thickness_error, gain_error
-        Relative standard deviations of the thickness and of each fibre. By default they are 5%, and the calibration's
-        or 3%.
+        Relative standard deviations of the thickness and of each fibre. By default they are 35%, and the calibration's
+        or 3%. The scale that the fibres share has 15%, or 8% with a calibration.
     chromophore, top_chromophore
         More absorbers for the bottom and the top layer: the names of built-in ones, or tables of named spectra in 1/mm
         for a unit amount.
@@ -264,7 +264,8 @@ def _joint(
     uses_thickness = layers == 2 and not options.fit_thickness
     if uses_thickness:
         _all_stated(thicknesses, "--thickness-mm, a label thickness_mm, or --fit-thickness")
-    assumed = _assumptions(options, calibration, measurements.values.shape[1])
+    has_one_fibre = np.count_nonzero(np.isfinite(measurements.values).any(axis=(0, 2))) == 1
+    assumed = _assumptions(options, calibration, has_one_fibre=has_one_fibre)
     model = load_model()
     fits = []
     for fit in fit_each(model, tissue, measurements, thicknesses, assumed, threads=threads):
@@ -276,7 +277,7 @@ def _joint(
         raise NoFitError(f"{measurements.cube.name}: {'. '.join(fits[0].problems)}", residual)
 
     notes.note_fits(measurements, tissue, fits)
-    if model.setup.fibres == 1 and model.setup.gamma is None and "gamma" not in tissue.bounds:
+    if has_one_fibre and model.setup.gamma is None and "gamma" not in tissue.bounds:
         note("one fibre can hardly tell scattering from the phase function; if gamma is known, give --fix gamma=VALUE")
     return InvertedLayers(
         cube=results.properties_cube(measurements, tissue, fits, model.setup),
@@ -313,20 +314,19 @@ def _listed(tables: Tables | None) -> Sequence[CubeLike]:
     return [tables] if isinstance(tables, str) or not isinstance(tables, Sequence) else tables
 
 
-def _assumptions(options: _JointOptions, calibration: Calibration | None, fibres: int) -> Assumptions:
+def _assumptions(options: _JointOptions, calibration: Calibration | None, *, has_one_fibre: bool) -> Assumptions:
     """Fill in the errors that were not stated."""
     if calibration:
         assumed = Assumptions.from_calibration(calibration)
     elif options.exact_model and not options.fit_gain:  # only a simulation gives collected fractions without a gain
         assumed = Assumptions(gain_error=0.0, thickness_error=0.0)
     else:
-        assumed = Assumptions(gain_pattern=0.0)  # there were no phantoms
-    if fibres == 1:
+        assumed = Assumptions(shared_gain_error=defaults.ASSUMED_SCALE_ERROR, gain_pattern=0.0)  # of no phantoms
+    if options.exact_model and assumed.thickness_error:
+        assumed = dataclasses.replace(assumed, thickness_error=defaults.MEASURED_THICKNESS_ERROR)
+    if has_one_fibre:
         assumed = dataclasses.replace(assumed, max_uncertainty=defaults.ONE_FIBRE_MAX_UNCERTAINTY)
-    if options.gain_error is not None:
-        shared = 0.0 if options.exact_model else options.gain_error
-        assumed = dataclasses.replace(assumed, gain_error=options.gain_error, shared_gain_error=shared)
-    for name in ("thickness_error", "max_uncertainty", "max_misfit"):
+    for name in ("gain_error", "thickness_error", "max_uncertainty", "max_misfit"):
         if (stated := getattr(options, name)) is not None:
             assumed = dataclasses.replace(assumed, **{name: stated})
     return dataclasses.replace(assumed, fit_thickness=options.fit_thickness)

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,6 +35,8 @@ _MAX_PULL = noise.CONVINCING**0.5 + 0.5  # beyond a bound, in standard deviation
 _LEAST_LEARNT = 0.5  # the share of a minor parameter's prior variance that the data must remove
 _LEAST_BOTTOM_SIGNAL = 30.0  # standard deviations; the tests' hidden layer shows 8 to 13, and the others over 1,000
 _JUDGED_BANDS = 32
+_THINNEST_SEEN_MM = 0.15
+"""Under thinner tops in benchmarks/two_layer.py, the few narrow intervals of musp1 mostly missed the truth."""
 _ABOVE_THE_BOTTOM = ("mua1", "musp1", "melanin", "thickness", "gain")  # how the names of those parameters start
 
 _UNSEEN_TABLE_ERROR = 0.1
@@ -73,6 +76,13 @@ class JointFit:
     spikes: int = 0
     problems: list[str] = field(default_factory=list)
     contradicts_thickness: bool = False
+
+
+class _Unseen(NamedTuple):
+    """What the light cannot show, however narrow its linearised intervals are."""
+
+    bottom: bool
+    top_scattering: bool
 
 
 def check_thickness(thickness_mm: float) -> None:
@@ -149,9 +159,12 @@ def fit_joint(
             found = replace(found.holding(freed, [each.log for each in unknowns.values()]), contradicts_thickness=True)
     problems = _unexplained(tissue, judged, assumed, int(problem.valid.sum()))
     if not problems:
-        is_hidden = tissue.layers == 2 and _bottom_signal(model, tissue, found, problem.weights) < _LEAST_BOTTOM_SIGNAL
-        spectra = _spectra(tissue, found, assumed, problems, is_hidden=is_hidden)
-        parameters = _parameters(tissue, unknowns, found, assumed, problems, is_hidden=is_hidden)
+        unseen = _Unseen(
+            bottom=tissue.layers == 2 and _bottom_signal(model, tissue, found, problem.weights) < _LEAST_BOTTOM_SIGNAL,
+            top_scattering=_is_too_thin(tissue, unknowns, found),
+        )
+        spectra = _spectra(tissue, found, assumed, problems, unseen)
+        parameters = _parameters(tissue, unknowns, found, assumed, problems, unseen)
         fitted = _whole_tissue(tissue, found, np.random.default_rng(zlib.crc32(data.tobytes())))
     return JointFit(
         spectra,
@@ -171,6 +184,14 @@ def fit_joint(
 def _doubts_thickness(found: Solution, assumed: Assumptions) -> bool:
     """Tell if a stated thickness may be wrong. The fibres' gains can take up the strain, which then shows as misfit."""
     return found.contradicts_thickness or found.misfit > assumed.max_misfit
+
+
+def _is_too_thin(tissue: Tissue, unknowns: Mapping[str, Parameter], found: Solution) -> bool:
+    """Tell if a top layer is so thin that its scattering shows no more than the forward model's own errors do."""
+    if tissue.layers == 1 or tissue.exact or not unknowns["musp1_500nm_per_mm"].is_free:
+        return False
+    fitted_mm = found.values[tissue.places["thickness_mm"]]
+    return bool(min(unknowns["thickness_mm"].start, fitted_mm) < _THINNEST_SEEN_MM)
 
 
 def _bottom_signal(model: ForwardModel, tissue: Tissue, found: Solution, weights: Floats) -> float:
@@ -220,7 +241,7 @@ def _interval(value: Floats, deviation: Floats, log: ArrayLike, found: Solution)
     return np.array([value, np.where(log, value / factor, value - reach), np.where(log, value * factor, value + reach)])
 
 
-def _spectra(tissue: Tissue, found: Solution, assumed: Assumptions, problems: list[str], *, is_hidden: bool) -> Floats:
+def _spectra(tissue: Tissue, found: Solution, assumed: Assumptions, problems: list[str], unseen: _Unseen) -> Floats:
     count = len(tissue.properties)
     tissues, slopes = _on(tissue, tissue.at_bands, found)
     deviation = np.sqrt(np.maximum(np.sum(slopes @ found.covariance * slopes, axis=2), 0))
@@ -229,7 +250,8 @@ def _spectra(tissue: Tissue, found: Solution, assumed: Assumptions, problems: li
     allowed = np.maximum(assumed.max_uncertainty * spectra[0], np.where(scattering, 0, NEGLIGIBLE_MUA_PER_MM))
     outside = ~within_range(tissues).T[:count]
     is_determined = spectra[2] - spectra[0] <= allowed
-    is_determined[2:] &= not is_hidden
+    is_determined[1] &= not unseen.top_scattering
+    is_determined[2:] &= not unseen.bottom
     vague = ~is_determined & ~outside
     for wrong, reason in ((outside, "outside the forward model's range"), (vague, "not determined by the data")):
         for name, bands in zip(tissue.properties, wrong, strict=True):
@@ -249,8 +271,7 @@ def _parameters(
     found: Solution,
     assumed: Assumptions,
     problems: list[str],
-    *,
-    is_hidden: bool,
+    unseen: _Unseen,
 ) -> Floats:
     count = len(tissue.parameters)
     log = [parameter.log for parameter in tissue.parameters.values()]
@@ -259,7 +280,9 @@ def _parameters(
     for name, ends, learnt in zip(tissue.parameters, table.T, found.learnt[:count], strict=True):
         parameter = unknowns[name]
         allowed = max(parameter.precision, assumed.max_uncertainty * ends[0] * parameter.relative)
-        is_out_of_sight = is_hidden and parameter.is_free and not name.startswith(_ABOVE_THE_BOTTOM)
+        is_hidden = unseen.bottom and not name.startswith(_ABOVE_THE_BOTTOM)
+        is_too_thin = unseen.top_scattering and name.startswith("musp1")
+        is_out_of_sight = parameter.is_free and (is_hidden or is_too_thin)
         if parameter.is_main and (is_out_of_sight or not ends[2] - ends[0] <= allowed):
             vague.append(name)
         is_mere_prior = not parameter.is_main and parameter.is_free and learnt < _LEAST_LEARNT

@@ -16,6 +16,8 @@ from hsqtool.invert.setup import ProbeSetup, check_simulated_probe
 from hsqtool.numerics.arrays import Floats
 
 MAX_VALUES = 5_000_000
+_MAX_BANDS = 10_000
+"""A fit of so many takes 500 MB. Spectrometers have up to 4,096."""
 COLLECTED, RELATIVE = "collected_fraction", "reflectance"
 _SAME_MM = 1e-3
 _THICKNESS_LABELS = ("thickness_mm", "thickness1_mm")
@@ -115,6 +117,8 @@ def _sorted(cube: Cube, setup: ProbeSetup, *, normalise: bool = False) -> Measur
         raise DataError(f"{cube.name}: is an image, where one spectrum for each fibre is needed")
     if count * bands > MAX_VALUES:
         raise DataError(f"{cube.name}: has over {MAX_VALUES:,} values; divide it, or resample it to fewer bands")
+    if bands > _MAX_BANDS:
+        raise DataError(f"{cube.name}: has over {_MAX_BANDS:,} bands; resample it to fewer")
     if not np.all(wavelengths_of(cube, "a probe's model") > 0):
         raise DataError(f"{cube.name}: its wavelengths must be above zero")
     check_simulated_probe(cube.meta, setup, cube.name)

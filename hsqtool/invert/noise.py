@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from hsqtool.numerics.arrays import Floats
 
+NORMAL_95 = 1.96
+"""Standard deviations to the end of a 95% interval."""
 CONVINCING = 8.0
 """The fall in minus twice the log-likelihood that a richer description of the errors must bring."""
 _OUTLIER = 5.0

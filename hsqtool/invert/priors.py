@@ -33,10 +33,10 @@ class Assumptions:
     Attributes
     ----------
     gain_error
-        Of each fibre's calibration. It is raised if the residuals show more. If it is None, each fibre has 3%, and
-        they share as much again, as with a calibration on too few phantoms.
+        Of each fibre's calibration. It is raised if the residuals show more. If it is None, each fibre has 3%, as
+        with a calibration on too few phantoms.
     thickness_error
-        Of the stated thickness, which the data never overrule.
+        Of the stated thickness. If the data contradict it, the intervals also hold a fit without it.
     fit_thickness
         Take a stated thickness as no more than a starting point.
     max_uncertainty
@@ -44,7 +44,7 @@ class Assumptions:
     max_misfit
         The model does not explain data whose residuals have a systematic part above this.
     shared_gain_error
-        Of all the fibres together, as when the lamp drifts. By default there is none beside a stated `gain_error`.
+        Of all the fibres together, as when the lamp drifts. By default 15%, or none beside a stated `gain_error`.
     gain_pattern
         A signed error for each fibre, of which all have the same multiple; see `Calibration.phase_error`. By default
         it is that of a usual phantom, or none beside a stated `gain_error`.
@@ -61,23 +61,21 @@ class Assumptions:
     @classmethod
     def from_calibration(cls, calibration: Calibration) -> Self:
         """Return what `invert_layers` assumes of data that this calibration was applied to."""
-        each = calibration.gain_error
-        return cls(gain_error=each, shared_gain_error=_most_shared(each), gain_pattern=calibration.phase_error)
+        return cls(
+            gain_error=calibration.gain_error,
+            shared_gain_error=defaults.CALIBRATED_SCALE_ERROR,
+            gain_pattern=calibration.phase_error,
+        )
 
     def gain_errors(self, fibres: int) -> tuple[Floats, float]:
         """Return each fibre's gain error, and the one that they share."""
         if self.gain_error is None:
             each = np.full(fibres, defaults.ASSUMED_GAIN_ERROR)
-            shared = _most_shared(each)
+            shared = defaults.ASSUMED_SCALE_ERROR
         else:
             each = np.broadcast_to(np.asarray(self.gain_error, np.float64), fibres)
             shared = 0.0
         return each, shared if self.shared_gain_error is None else self.shared_gain_error
-
-
-def _most_shared(gain_error: Floats) -> float:
-    """Return the largest error that fibres with these errors can have in common."""
-    return float(gain_error.min()) if len(gain_error) > 1 else 0.0
 
 
 def gain_pattern_of(model: ForwardModel, tissue: Tissue, assumed: Assumptions) -> Floats:

@@ -3,7 +3,7 @@
 A *cost* is a sum of squares, in standard deviations. The sizes of the noise and of the heavy-tailed priors are learnt
 from the data in turn with the fit, by MacKay's evidence updates. The covariance is that of the linearised problem.
 
-Each constant is *derived*, a *guard* that only keeps the arithmetic finite, or *tuned*. The tuned ones are choices,
+Each constant is a *guard* that only keeps the arithmetic finite, or *tuned*. The tuned ones are choices,
 whose evidence is the errors and coverage on the tissues of benchmarks/two_layer.py. Run that after changing one.
 """
 
@@ -19,9 +19,6 @@ from hsqtool.invert.prediction import FibrePredictor
 from hsqtool.invert.solver import least_squares
 from hsqtool.numerics.arrays import Floats
 
-# Derived.
-_NORMAL_95 = 1.96  # standard deviations to the end of a 95% interval
-
 # Guards.
 _LEAST_SPREAD = 1e-4
 _LEAST_SHARE = 1e-3  # of the expected value, for data that are divided by
@@ -36,6 +33,7 @@ _SOFT_BEYOND = 4  # standard deviations, from which a value counts in proportion
 _STARTS = ((-0.8, 0), (0.8, 0), (0.3, -1.2), (-0.2, 0.7))
 """Steps in the logarithms of the top and bottom scattering. Near fibres see a peak as the first rises, so it starts on
 each side of that. The other starts are for a poor fit."""
+_FURTHEST_THICKNESS = np.log(2)  # the step in its logarithm, from the best fit to the starts that test it
 _GOOD_COST_PER_VALUE = 0.3
 _SAME_VALLEY = 0.15  # the largest difference in the logarithms of scattering, thickness and gain
 _AS_GOOD = 6.0  # another valley is not ruled out if its cost is within this of the best
@@ -52,6 +50,9 @@ _HIDDEN_GAIN_ERROR = 0.01  # what noise and the forward model's own error can lo
 _EXCUSED_GAIN = 2  # stated standard deviations of a fibre's gain that do not count as misfit
 _MISFIT_SHAPES = 8  # a systematic residual is taken to be this many shapes, and each parameter to absorb one more
 _BEST_SHARE = 0.1  # of the values, whose noise is `Solution.least_noise`
+_STATED = ("thickness_mm", "gain")
+_USUAL_ERROR = 0.04  # of those, when no mistake was made
+_FREE_SPREAD = 1.0  # with a prior this wide, nothing was stated of them
 _CONTRADICTING = 2.5  # the stated standard deviations by which the data must move a thickness to disagree with it
 
 _Evaluation = tuple[Floats, Callable[[], Floats]]
@@ -96,7 +97,7 @@ class Solution:
         ratio = np.divide(self.values, other.values, out=np.ones_like(self.values), where=np.asarray(log))
         step = np.where(log, -self.values * np.log(ratio), other.values - self.values)
         # The reach is the step plus the other's own, and (a + b)² is at most 2 (a² + b²).
-        reaching = 2 * (np.outer(step, step) / _NORMAL_95**2 + other.covariance * np.outer(ratio, ratio))
+        reaching = 2 * (np.outer(step, step) / noise.NORMAL_95**2 + other.covariance * np.outer(ratio, ratio))
         return replace(self, covariance=self.covariance + reaching)
 
 
@@ -144,9 +145,10 @@ class JointProblem:
             before = np.append(self.scales, np.sqrt(np.median(self.variance[self.valid])))
             self._weigh(valleys[0], fitted)
             self.predictor.scale_tables(valleys[0])
-            valleys = self._plausible([self._refine(start, valleys[0]) for start in valleys])
+            fits = [self._refine(start, valleys[0]) for start in valleys]
+            valleys = self._plausible(fits)
             point = valleys[0]
-            gradient, curvature = self._linearised(point)
+            _, curvature = self._linearised(point)
             covariance = self._covariance(curvature)
             fitted = float(np.sum(curvature * covariance))
             scales = self._likeliest_scales(point, covariance)
@@ -155,7 +157,11 @@ class JointProblem:
             if is_settled or turn == _MOST_TURNS:
                 break
             self.scales = scales
-        return self._solution(valleys, gradient, curvature, covariance, fitted)
+        if starts := self._other_thicknesses(point):
+            fits = [self._refine(start, point) for start in valleys + starts]
+        valleys = self._plausible(fits)
+        trusting = self._as_stated(valleys[0], least_cost=min(cost for _, cost in fits))
+        return self._solution(trusting + valleys, fitted)
 
     def _minimised(
         self, data_part: Callable[[Floats], _Evaluation], start: Floats, tolerance: float
@@ -227,6 +233,45 @@ class JointProblem:
                 start[gain] += np.median((target - predictor.logarithm(start)[0])[self.clear])
             fits.append(self._minimised(softened, start, _ROUGH_TOLERANCE))
         return self._plausible(fits)
+
+    def _other_thicknesses(self, point: Floats) -> list[Floats]:
+        """Return starts with a thinner and a thicker top layer, as far off as its prior allows.
+
+        A thin layer shows little but its absorption and scattering times its thickness. The cost has shallow dips along
+        that line, and the curvature of any one of them overstates what is known.
+        """
+        predictor = self.predictor
+        place = predictor.place("thickness_mm")
+        if place is None:
+            return []
+        reach = min(noise.NORMAL_95 * self.spread[place], _FURTHEST_THICKNESS)
+        ends = np.clip(point[place] + np.array([-reach, reach]), predictor.low[place], predictor.high[place])
+        starts = []
+        for step in ends - point[place]:
+            start = point.copy()
+            start[place] += step
+            if (absorption := predictor.place("mua1_500nm_per_mm")) is not None:
+                start[absorption] /= np.exp(step)
+            if (scattering := predictor.place("musp1_500nm_per_mm")) is not None:
+                start[scattering] -= step / 2
+            if abs(step) > _SAME_VALLEY:
+                starts.append(start)
+        return starts
+
+    def _as_stated(self, point: Floats, *, least_cost: float) -> list[Floats]:
+        """Return the fit that trusts a stated thickness and scale, unless the data speak against it.
+
+        They are mostly near the truth, and now and then far off. So this fit gives the best values, and the wide priors
+        give the intervals.
+        """
+        wide = self.stated_spread
+        is_stated = np.isin(list(self.predictor.parameters), _STATED) & (wide > _USUAL_ERROR) & (wide < _FREE_SPREAD)
+        if not is_stated.any():
+            return []
+        self.stated_spread = np.where(is_stated, _USUAL_ERROR, wide)
+        trusting, cost = self._refine(point, point)
+        self.stated_spread = wide
+        return [trusting] if cost < least_cost + noise.NORMAL_95**2 else []
 
     def _weigh(self, point: Floats, fitted: float) -> None:
         """Learn the noise from a point's residuals, which have lost `fitted` degrees of freedom."""
@@ -316,11 +361,11 @@ class JointProblem:
             return False
         return bool(abs(point[place] - self.predictor.start[place]) >= _CONTRADICTING * self.spread[place])
 
-    def _solution(
-        self, valleys: list[Floats], gradient: Floats, curvature: Floats, covariance: Floats, fitted: float
-    ) -> Solution:
+    def _solution(self, valleys: list[Floats], fitted: float) -> Solution:
         predictor = self.predictor
         point, *rivals = valleys
+        gradient, curvature = self._linearised(point)
+        covariance = self._covariance(curvature)
         own = predictor.own
         values = predictor.values(point)
         pulls, learnt = np.zeros((2, len(values)))
@@ -330,7 +375,7 @@ class JointProblem:
         excess = max(self._misfit(point) ** 2 * np.sum(self.weights**2) / _MISFIT_SHAPES - 1, 0)
         widened = covariance + excess * covariance @ curvature @ covariance  # the data's part of it grows
         for rival in rivals:
-            widened += np.outer(rival - point, rival - point) / _NORMAL_95**2
+            widened += np.outer(rival - point, rival - point) / noise.NORMAL_95**2
         stretch = predictor.stretch(values)
         of_values = np.zeros((len(values), len(values)))
         of_values[np.ix_(predictor.free, predictor.free)] = widened[own, own] * np.outer(stretch, stretch)

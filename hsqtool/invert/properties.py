@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError, note, reading, refuse_misuse
 from hsqtool.cube.match import wavelengths_of
-from hsqtool.invert import defaults
-from hsqtool.invert.forward import ANY_THICKNESS_MM, PROPERTIES
+from hsqtool.invert.forward import ANY_THICKNESS_MM, HIGH, LOW, PROPERTIES
 from hsqtool.invert.joint import check_thickness
+from hsqtool.invert.noise import NORMAL_95
 from hsqtool.invert.results import ENDS
 from hsqtool.invert.setup import ProbeSetup
 from hsqtool.numerics.arrays import Floats
@@ -20,7 +20,7 @@ from hsqtool.optics.fitted import DRAWS, ERROR_FLOOR_PER_MM, ERROR_STEP, FittedT
 
 _ONE_LAYER = ("mua_per_mm", "musp_per_mm") * 2
 _KEYS = ("name", "time_min")
-_SD_IN_95_PERCENT = 3.92
+_SD_IN_95_PERCENT = 2 * NORMAL_95
 _UNSTATED_ERROR = 0.05
 """A judgement, for properties that come without intervals, as a phantom's do."""
 
@@ -134,11 +134,17 @@ def _from_spectra(
     values = stacked("")
     if np.any(values < 0) or np.any(values[..., 1::2] == 0):
         raise DataError(f"{properties.name}: absorption cannot be negative, and scattering must be above zero")
+    musp = np.ma.median(np.ma.masked_invalid(values[..., 1::2]), axis=1).compressed()
+    if (beyond := musp[(musp < LOW[1]) | (musp > HIGH[1])]).size:
+        raise DataError(
+            f"{properties.name}: its reduced scattering of about {beyond[0]:.3g} is outside the forward model's"
+            f" {LOW[1]:.2g} to {HIGH[1]:.3g} /mm; check that it is reduced, and not per cm"
+        )
     deviations = _UNSTATED_ERROR * values if 0 in counts else (stacked(ENDS[1]) - stacked(ENDS[0])) / _SD_IN_95_PERCENT
     relative = np.nan_to_num(deviations / (values + ERROR_FLOOR_PER_MM), nan=_UNSTATED_ERROR)[:, ::ERROR_STEP]
     normal = np.random.default_rng(0).normal(size=(DRAWS, 5))
     by_property = normal[:, None, [wanted.index(name) for name in wanted]]
-    thickness_errors = normal[:, 4] * (0 if thickness_mm is None else defaults.ASSUMED_THICKNESS_ERROR)
+    thickness_errors = normal[:, 4] * (0 if thickness_mm is None else _UNSTATED_ERROR)
     check_thickness(thickness_mm := thickness_mm or ANY_THICKNESS_MM)
     medium = setup.medium
     return [

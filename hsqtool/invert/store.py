@@ -37,10 +37,10 @@ def built(
     return build(setup, plan).to_file(photons=plan.photons)
 
 
-def check_photons(photons: float | None) -> None:
-    """Refuse a count that could give no useful model, or would never end."""
-    is_wrong = photons is not None and not LEAST_PHOTONS <= photons <= MOST_PHOTONS
-    refuse_misuse((is_wrong, f"--photons must be from {LEAST_PHOTONS:g} to {MOST_PHOTONS:g}, not {photons}"))
+def check_photons(photons: float | None, least: float = LEAST_PHOTONS) -> None:
+    """Refuse a count that could give no useful result, or would never end."""
+    is_wrong = photons is not None and not least <= photons <= MOST_PHOTONS
+    refuse_misuse((is_wrong, f"--photons must be from {least:g} to {MOST_PHOTONS:g}, not {photons}"))
 
 
 def forward_model(setup: ProbeSetup | None = None, *, photons: float | None = None, **options: Any) -> ForwardModel:

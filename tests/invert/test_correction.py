@@ -8,6 +8,7 @@ from studies import hsq
 
 from hsqtool.cube import Cube, DataError, Meta, UsageError, open_cube, write_cube
 from hsqtool.invert import ProbeSetup, correct_probe, invert_layers
+from hsqtool.invert.concentrations import Amounts, combined
 from hsqtool.optics.fluorescence import fluorescence
 from hsqtool.optics.fluorophores import FLUOROPHORES
 from hsqtool.optics.materials import blood_mua
@@ -99,12 +100,19 @@ def test_a_reference_has_the_probe_s_phase_function_and_exposures_are_divided_ou
     assert amount([1.0] * 3, probe=ProbeSetup(gamma=1.3)) != pytest.approx(usual, rel=0.02)
 
 
+def test_noise_about_zero_is_an_amount_and_a_negative_signal_is_not():
+    amounts = Amounts(np.array([[-0.01, -1]]), np.full((1, 2), 0.01), np.full((1, 2), 0.03), np.zeros((1, 1, 2)))
+    blank, negative = combined(amounts, 0.5)
+    assert blank == pytest.approx([0, 0, 0.02], abs=0.002) and np.isnan(negative).all()
+
+
 def test_what_would_give_a_wrong_number_is_refused(study, clean, nm):
     two_layers = invert_layers(Cube.from_array(clean, Meta(wavelength_nm=nm)), thickness_mm=0.3, exact_model=True)
     late = open_cube("glow.h5")
     late = late.with_meta(row_label={**late.meta.row_label, "time_min": np.repeat([0.0, 6], 3)})
     leg = late.with_meta(row_label={**open_cube("glow.h5").meta.row_label, "name": ["leg"] * 6})
     write_cube(open_cube("fit.h5"), "fit.csv")
+    save("per_cm.csv", NM, 10 * tissue(NM, 0.001), ["mua_per_mm", "musp_per_mm"])
     for source, options, error, message in (
         (leg, {}, DataError, "no measurement with name leg"),
         ("glow.h5", {"properties": "fit.csv"}, DataError, "lost the phase function"),
@@ -115,6 +123,9 @@ def test_what_would_give_a_wrong_number_is_refused(study, clean, nm):
         ("glow.h5", {**study, "reference_uM": {"icg": 2}}, DataError, "no spectrum 'icg'"),
         ("glow.h5", {"properties": "library.csv"}, DataError, "needs the spectra"),
         ("glow.h5", {"properties": "known.csv", "excitation_nm": 365}, DataError, "not at 365"),
+        ("glow.h5", {"properties": "per_cm.csv"}, DataError, "not per cm"),
+        ("glow.h5", {"photons": 1}, UsageError, "--photons"),
+        ("glow.h5", {"photons": np.nan}, UsageError, "--photons"),
         (late, {}, DataError, "time_min 6"),
         ("ref.h5", {}, DataError, "holds 2 measurements"),
     ):

@@ -75,7 +75,7 @@ def test_a_wrong_thickness_is_not_overruled_but_widens_the_intervals(fit, clean,
 
 def test_the_intervals_of_a_contradicted_thickness_hold_the_fit_without_it(fit, model, mucosa, rng):
     data = model.reflectance(mucosa.T, 0.5).T * rng.normal(1, 0.01, (6, mucosa.shape[1]))
-    stated, _ = fit(data, 0.3, Assumptions(max_uncertainty=1), exact=False)
+    stated, _ = fit(data, 0.3, Assumptions(thickness_error=0.05, max_uncertainty=1), exact=False)
     freed, _ = fit(data, 0.3, Assumptions(fit_thickness=True), exact=False)
     assert stated.contradicts_thickness and stated.fitted.thickness_mm < 0.4
     (_, low, high), (_, freed_low, freed_high) = stated.spectra[:, 3], freed.spectra[:, 3]
@@ -144,7 +144,7 @@ def test_what_the_exact_model_omits_is_fitted(fit, model, mucosa, nm, rng, omitt
     if row is not None:
         truth[row] += 0.1 * (nm / 500) ** -3 if row else 0.15 * mucosa[2]
     data = model.reflectance(truth.T, 0.3).T * rng.normal(1, 0.01, (6, 26)) * (0.92 if row is None else 1)
-    value, low, high = fit(data, assumed=Assumptions(0.005, shared_gain_error=0.03), exact=False)[0].spectra
+    value, low, high = fit(data, assumed=Assumptions(0.005, 0.05, shared_gain_error=0.03), exact=False)[0].spectra
     assert np.mean(((low < truth) & (truth < high))[np.isfinite(value)]) > 0.85
     assert np.abs(value / truth - 1)[2:].mean() < 0.1
 
@@ -167,7 +167,7 @@ def test_mucosa_and_dark_skin(model, rng, thickness_mm, melanin, vessel_mm):
     nm = np.arange(440, 701, 5.0)
     tissue = Tissue(nm)
     data = through_a_spectrometer(model, nm, properties, thickness_mm, ProbeMedium(1.5, 0, 1.4), rng)
-    found = fit_joint(model, tissue, data, thickness_mm=thickness_mm)
+    found = fit_joint(model, tissue, data, thickness_mm=thickness_mm, assumptions=Assumptions(thickness_error=0.05))
     ends = dict(zip(tissue.parameters, found.parameters.T, strict=True))
     truths = {"saturation": 0.7, "haemoglobin_mg_per_ml": 1.5, "musp2_500nm_per_mm": 2.5, "thickness_mm": thickness_mm}
     for name, truth in (truths | {"fwhm_nm": 10, "wavelength_offset_nm": 1, "gamma": 1.5}).items():
@@ -176,10 +176,14 @@ def test_mucosa_and_dark_skin(model, rng, thickness_mm, melanin, vessel_mm):
             (low < truth < high and value == pytest.approx(truth, rel=0.15)) if name in truths else not truth < low
         ), name
     assert not found.contradicts_thickness and found.misfit < 0.02
+    is_thin = thickness_mm < 0.15
+    anything = fit_joint(model, tissue, data, thickness_mm=thickness_mm, assumptions=Assumptions(max_uncertainty=100))
+    assert np.isnan(anything.spectra[:, 1]).all() == is_thin
 
 
-def test_the_intervals_hold_random_tissues(model, nm, rng):
-    held = []
+@pytest.mark.parametrize(("scale", "stretch"), [(1, 1), (0.8, 1), (1, 0.5), (1, 2)])
+def test_the_intervals_hold_random_tissues_despite_a_wrong_scale_or_thickness(model, nm, rng, scale, stretch):
+    held, is_bottom_given = [], []
     for kind in ("mucosa", "skin") * 4:
         drawn = Tissues.draw([kind], rng)
 
@@ -191,9 +195,11 @@ def test_the_intervals_hold_random_tissues(model, nm, rng):
         data = through_a_spectrometer(
             model, nm, properties, thickness_mm, ProbeMedium(rng.uniform(1.4, 1.9), 0, 1.38), rng
         )
-        value, low, high = fit_joint(model, Tissue(nm), data, thickness_mm=thickness_mm).spectra
+        stated_mm = np.clip(stretch * thickness_mm, 0.04, 0.8)
+        value, low, high = fit_joint(model, Tissue(nm), scale * data, thickness_mm=stated_mm).spectra
         held.extend(((low <= properties(nm).T) & (high >= properties(nm).T))[np.isfinite(value)])
-    assert np.mean(held) > 0.85 and len(held) > 0.6 * 8 * 4 * len(nm)
+        is_bottom_given.append(np.isfinite(value[2:]))
+    assert np.mean(held) > 0.85 and np.mean(is_bottom_given) > 0.7
 
 
 @pytest.mark.parametrize("layers", [1, 2])
