@@ -161,7 +161,7 @@ def fit_joint(
     if not problems:
         unseen = _Unseen(
             bottom=tissue.layers == 2 and _bottom_signal(model, tissue, found, problem.weights) < _LEAST_BOTTOM_SIGNAL,
-            top_scattering=_is_too_thin(tissue, unknowns, found),
+            top_scattering=_is_too_thin(tissue, unknowns, found, is_stated=is_stated),
         )
         spectra = _spectra(tissue, found, assumed, problems, unseen)
         parameters = _parameters(tissue, unknowns, found, assumed, problems, unseen)
@@ -186,12 +186,13 @@ def _doubts_thickness(found: Solution, assumed: Assumptions) -> bool:
     return found.contradicts_thickness or found.misfit > assumed.max_misfit
 
 
-def _is_too_thin(tissue: Tissue, unknowns: Mapping[str, Parameter], found: Solution) -> bool:
+def _is_too_thin(tissue: Tissue, unknowns: Mapping[str, Parameter], found: Solution, *, is_stated: bool) -> bool:
     """Tell if a top layer is so thin that its scattering shows no more than the forward model's own errors do."""
     if tissue.layers == 1 or tissue.exact or not unknowns["musp1_500nm_per_mm"].is_free:
         return False
     fitted_mm = found.values[tissue.places["thickness_mm"]]
-    return bool(min(unknowns["thickness_mm"].start, fitted_mm) < _THINNEST_SEEN_MM)
+    thinnest_mm = min(unknowns["thickness_mm"].start, fitted_mm) if is_stated else fitted_mm
+    return bool(thinnest_mm < _THINNEST_SEEN_MM)
 
 
 def _bottom_signal(model: ForwardModel, tissue: Tissue, found: Solution, weights: Floats) -> float:

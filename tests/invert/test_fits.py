@@ -73,6 +73,11 @@ def test_a_wrong_thickness_is_not_overruled_but_widens_the_intervals(fit, clean,
     assert np.all((low < mucosa[3]) & (mucosa[3] < high))
 
 
+def test_a_thin_start_does_not_hide_the_scattering_of_a_thick_top(fit, clean):
+    _, found = fit(clean, 0.1, Assumptions(fit_thickness=True), exact=False)
+    assert found["thickness_mm"] == pytest.approx(0.3, rel=0.15) and np.isfinite(found["musp1_500nm_per_mm"])
+
+
 def test_the_intervals_of_a_contradicted_thickness_hold_the_fit_without_it(fit, model, mucosa, rng):
     data = model.reflectance(mucosa.T, 0.5).T * rng.normal(1, 0.01, (6, mucosa.shape[1]))
     stated, _ = fit(data, 0.3, Assumptions(thickness_error=0.05, max_uncertainty=1), exact=False)
