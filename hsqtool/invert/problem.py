@@ -7,6 +7,7 @@ Each constant is a *guard* that only keeps the arithmetic finite, or *tuned*. Th
 whose evidence is the errors and coverage on the tissues of benchmarks/two_layer.py. Run that after changing one.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -268,9 +269,9 @@ class JointProblem:
         is_stated = np.isin(list(self.predictor.parameters), _STATED) & (wide > _USUAL_ERROR) & (wide < _FREE_SPREAD)
         if not is_stated.any():
             return []
-        self.stated_spread = np.where(is_stated, _USUAL_ERROR, wide)
-        trusting, cost = self._refine(point, point)
-        self.stated_spread = wide
+        narrowed = copy.copy(self)
+        narrowed.stated_spread = np.where(is_stated, _USUAL_ERROR, wide)
+        trusting, cost = narrowed._refine(point, point)
         return [trusting] if cost < least_cost + noise.NORMAL_95**2 else []
 
     def _weigh(self, point: Floats, fitted: float) -> None:
