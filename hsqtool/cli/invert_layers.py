@@ -12,7 +12,10 @@ from hsqtool.cube.errors import refuse_misuse
 from hsqtool.invert import defaults
 from hsqtool.optics.tissue_kinds import KINDS
 
-_THICKNESS_HELP = f"The thickness's standard deviation. [default: {defaults.ASSUMED_THICKNESS_ERROR:.0%}]"
+_THICKNESS_HELP = (
+    f"The thickness's standard deviation. [default: {defaults.ASSUMED_THICKNESS_ERROR:.0%},"
+    f" or at most {defaults.MEASURED_THICKNESS_ERROR:.0%} with --exact-model]"
+)
 _GAIN_HELP = f"Each fibre's standard deviation. [default: the calibration's, or {defaults.ASSUMED_GAIN_ERROR:.0%}]"
 _TISSUE_HELP = f"The kind of tissue, for the priors: {', '.join(KINDS)}. [default: skin or mucosa]"
 _UNCERTAINTY_HELP = (

@@ -114,7 +114,8 @@ def invert_layers(
         Fit the thickness; fit one unknown factor on all the data.
     thickness_error, gain_error
         Relative standard deviations of the thickness and of each fibre. By default they are 35%, and the calibration's
-        or 3%. The scale that the fibres share has 15%, or 8% with a calibration.
+        or 3%. The scale that the fibres share has 15%, or 8% with a calibration. `exact_model` takes 5% for the
+        thickness, or with neither a calibration nor `fit_gain`, no errors at all.
     chromophore, top_chromophore
         More absorbers for the bottom and the top layer: the names of built-in ones, or tables of named spectra in 1/mm
         for a unit amount.
