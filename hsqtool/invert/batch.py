@@ -12,7 +12,7 @@ from hsqtool.invert.priors import Assumptions
 from hsqtool.invert.tissue import Tissue
 from hsqtool.numerics.arrays import Floats
 
-_IN_A_TASK = 16
+_IN_A_TASK = 4
 """These many fits take about as long as a process takes to start."""
 
 _Measurement = tuple[Floats, Floats, float | None]
