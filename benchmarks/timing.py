@@ -35,9 +35,9 @@ def once(work):
 
 
 def best(work):
-    """Return the best of two to seven runs, as many as fit in a second; of one, if that takes over ten."""
+    """Return the best of two to seven runs, as many as fit in three seconds; of one, if that takes over ten."""
     runs = [once(work)]
-    while runs[0].seconds < 10 and len(runs) < 7 and (len(runs) < 2 or sum(run.seconds for run in runs) < 1):
+    while runs[0].seconds < 10 and len(runs) < 7 and (len(runs) < 2 or sum(run.seconds for run in runs) < 3):
         runs.append(once(work))
     return min(runs)
 
