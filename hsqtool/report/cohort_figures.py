@@ -211,5 +211,5 @@ def _draw_means(
     centres = np.array([mean.found["mean"] for mean in line])
     low, high = np.array([mean.ends(interval) for mean in line]).T
     style: dict[str, Any] = {"color": colour, "lw": 1.4, "elinewidth": 1.1, "capsize": 2.5, "ms": 11, "mew": 1.4}
-    bars = [centres - low, high - centres]
+    bars = np.array([centres - low, high - centres])
     panel.errorbar(x, centres, bars, fmt="_-" if joined else "_", label=entry, zorder=3, **style)
