@@ -246,7 +246,8 @@ def test_training_without_recipes(rng):
     dose, glow, bounce = unseen(rng)
     with pytest.raises(DataError, match="intralipid_percent, or musp_per_mm"):
         predict(*measure(glow, bounce, rng), 1.5)
-    assert np.abs(predict(*measure(glow, bounce, rng))[:, 0] - dose).mean() < 0.25
+    error_uM = np.abs(predict(*measure(glow, bounce, rng))[:, 0] - dose).mean()
+    assert error_uM < 0.35  # of 5.4 µM; so short a training gives 0.10 to 0.26, by seed and library
 
 
 def test_lamp_drift_among_the_phantoms_is_trained_for(rng):
