@@ -18,8 +18,8 @@ def install_line(extra: str) -> str:
     """
     from importlib.metadata import requires
 
-    marker = f"; extra == '{extra}'"
-    libraries = [line.removesuffix(marker) for line in requires("hsqtool") or [] if line.endswith(marker)]
+    requirements = [line.partition(";") for line in requires("hsqtool") or []]
+    libraries = [library for library, _, condition in requirements if f"extra == '{extra}'" in condition]
     return "pip install " + " ".join(f'"{library}"' for library in libraries)
 
 

@@ -6,7 +6,6 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from pylibCZIrw import czi
 from support import PUBLIC_DATA, needs_public_data
 from vendor_files import write_lif, write_nd2
 
@@ -15,6 +14,11 @@ from hsqtool.cube.reader import AS_STATED, open_cube
 
 STACK = np.arange(3 * 6 * 8, dtype="u2").reshape(3, 6, 8)
 CUBE = STACK.transpose(1, 2, 0)
+
+HAS_CZI = sys.version_info < (3, 14)  # as in the microscopy extra
+needs_czi = pytest.mark.skipif(not HAS_CZI, reason="pylibCZIrw has no wheel for this Python")
+if HAS_CZI:
+    from pylibCZIrw import czi
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +35,7 @@ def write_czi(places, names=("a", "b", "c")):
         file.write_metadata(channel_names=dict(enumerate(names)))
 
 
+@needs_czi
 def test_czi_frames_and_wavelengths_in_names():
     write_czi([((-3, 5), {"T": time}, 0) for time in range(2)], ["500", "510", "520"])
     cube = open_cube("x.czi", frame=1)
@@ -39,6 +44,7 @@ def test_czi_frames_and_wavelengths_in_names():
     assert open_cube("x.czi", axes="band,frame,row,column", frame=2).read()[0, 0].tolist() == [96, 1096]
 
 
+@needs_czi
 def test_czi_channel_settings():
     write_czi([((0, 0), {}, 0)])
     channels = "".join(
@@ -57,6 +63,7 @@ def test_czi_channel_settings():
     assert (stated["excitation_nm"], stated["exposure_ms"], stated["saturation_level"]) == ([405] * 3, [25] * 3, 4095)
 
 
+@needs_czi
 def test_czi_scenes_and_the_gaps_of_a_mosaic():
     write_czi([((0, 0), {}, 0), ((8, 0), {}, 0), ((100, 0), {}, 1), ((108, 6), {}, 1)])
     with pytest.raises(DataError, match="--dataset"):
@@ -67,6 +74,7 @@ def test_czi_scenes_and_the_gaps_of_a_mosaic():
     np.testing.assert_array_equal(open_cube("x.czi", dataset="1").load(), expected)
 
 
+@needs_czi
 def test_czi_pixel_size():
     with czi.create_czi("x.czi") as file:
         file.write(STACK[0])
@@ -74,6 +82,7 @@ def test_czi_pixel_size():
     assert open_cube("x.czi").meta.pixel_size_mm == 2e-4
 
 
+@needs_czi
 def test_czi_colours():
     with czi.create_czi("x.czi") as file:
         file.write(np.ascontiguousarray(CUBE[..., ::-1]))
@@ -150,7 +159,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [pytest.param("x.czi", marks=needs_czi), "x.lif", "x.nd2"])
 def test_a_cut_file_and_a_missing_library(name, monkeypatch):
     module, write = WRITERS[name]
     write()
@@ -158,5 +167,5 @@ def test_a_cut_file_and_a_missing_library(name, monkeypatch):
     with pytest.raises(DataError, match=r"cut short|fewer values"):
         open_cube(name).read()
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(DataError, match=rf'^{name}: .*needs {module}.*pip install "liffile>=.* "nd2>='):
+    with pytest.raises(DataError, match=rf'^{name}: .*needs {module}.*pip install "liffile>=.* "nd2>=.* "pylibczirw>='):
         open_cube(name)
