@@ -223,7 +223,7 @@ class JointProblem:
         places = [predictor.place(f"musp{layer}_500nm_per_mm") for layer in (1, 2)]
         for steps in _STARTS if predictor.tissue.layers == 2 else _STARTS[:1]:
             if len(fits) > 1 and min(cost for _, cost in fits) < _GOOD_COST_PER_VALUE * min(
-                self.clear.sum(), _ROUGH_VALUES
+                int(self.clear.sum()), _ROUGH_VALUES
             ):
                 break
             start = predictor.start.copy()

@@ -74,10 +74,10 @@ def modes(streams: Directions, ratio: Floats, g: float) -> Modes:
     mus = (1 - mua) * (1 - forward) / (1 - g)
     loss = ((mua + mus) * np.eye(STREAMS) - mus * same_side) / streams.cosine[:, None]
     gain = mus * other_side / streams.cosine[:, None]
-    squares, sums = np.linalg.eig((loss + gain) @ (loss - gain))
+    squares, vectors = np.linalg.eig((loss + gain) @ (loss - gain))
     order = np.argsort(squares.real, axis=1)
     rate = np.sqrt(np.take_along_axis(squares.real, order, 1))
-    sums = np.take_along_axis(sums.real, order[:, None], 2)
+    sums = np.take_along_axis(vectors.real, order[:, None], 2)
     differences = (loss - gain) @ sums / rate[:, None]
     return Modes(rate, (sums + differences) / 2, (sums - differences) / 2, streams.weight @ sums)
 

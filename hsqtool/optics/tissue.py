@@ -68,7 +68,7 @@ class Tissues:
     def draw(cls, kinds: ArrayLike, rng: np.random.Generator) -> "Tissues":
         """Return one tissue for each of `kinds`, which are names in `KINDS`."""
         names, rows = np.unique(kinds, return_inverse=True)
-        parts = [_draw(KINDS[name], count, rng) for name, count in zip(names, np.bincount(rows), strict=True)]
+        parts = [_draw(KINDS[name], int(count), rng) for name, count in zip(names, np.bincount(rows), strict=True)]
         order = np.argsort(np.argsort(rows, kind="stable"))
         columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls))
         return cls(*(_single(column[order]) for column in columns))
@@ -122,7 +122,7 @@ def _single(values: ArrayLike) -> Floats:
 
 def draw_kinds(count: int, rng: np.random.Generator) -> NDArray[np.str_]:
     """Return the names of `count` kinds of tissue, in the shares that assume nothing."""
-    return rng.choice(list(KINDS), count, p=[kind.share for kind in KINDS.values()])
+    return rng.choice(np.array(list(KINDS), np.str_), count, p=[kind.share for kind in KINDS.values()])
 
 
 def _draw(kind: Kind, count: int, rng: np.random.Generator) -> Tissues:

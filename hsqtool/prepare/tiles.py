@@ -189,7 +189,7 @@ def remainder(pairs: Iterable[tuple[Tiled, Tiled]], grid: TileGrid) -> Remainder
     misfit = tiles.pull - tiles.curvature @ inverse @ pull.sum(0)
     # Tiles that disagree gain weight as the images move their way, so the sum is less steep than its curvature says.
     softening = tiles.weight_slope @ ((misfit @ inverse) * misfit).sum(1) / 2
-    response = inverse / (1 - min(softening, _MOST_SOFTENING))
+    response = inverse / (1 - min(float(softening), _MOST_SOFTENING))
     membership = np.tile(grid.zones(), len(each_pair)) == np.arange(_ZONES_ACROSS**2)[:, None]
     # A zone draws the answer towards itself, and so hides that share of its misfit.
     leverage = (membership @ (curvature * inverse).sum((1, 2)) / 2).clip(0, _MOST_LEVERAGE)

@@ -208,7 +208,8 @@ class SurrogateFit:
         step = self._spread @ rng.normal(size=len(self._values))
         values = self._values + step.clip(-0.5, 0.5)  # the approximation fails for a term that hardly absorbs
         weight = np.sqrt(rng.exponential(size=(len(self.amounts), 1)) + 0.1)
-        problem = replace(self._problem, excitation_nm=rng.choice(self.sources_nm, p=self.source_chance))
+        excitation_nm = float(rng.choice(self.sources_nm, p=self.source_chance))
+        problem = replace(self._problem, excitation_nm=excitation_nm)
         return problem.build(values, slice(None), weight)[0]
 
 

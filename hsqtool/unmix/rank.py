@@ -111,7 +111,7 @@ def _rank_of_complete(rows: Reals) -> Rank:
     step = strength[:-1] / np.maximum(strength[1:], _ROUNDING_PERCENT / 100 * strength[0] + TINY)
     scaled = _scaled_alike(rows, axes[:above_noise])
     scaled_energy, scaled_axes = principal_axes(scaled, most)
-    size = 100 * np.sqrt(scaled_energy / max(squares(scaled).sum(), TINY))
+    size = 100 * np.sqrt(scaled_energy / max(float(squares(scaled).sum()), TINY))
     largest = 100 * np.sort(np.abs(scaled @ axes[:most].T), 0)[-min(_FEW_SPECTRA, len(rows))]
     scores = scaled @ scaled_axes[:above_noise].T
     one_sided = np.array([_one_sided_percent(scores[:, index:]) for index in range(most)])

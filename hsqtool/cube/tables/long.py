@@ -24,7 +24,7 @@ def is_long(layout: Layout) -> bool:
         return True
     bands = _band_of_rows(layout)
     starts_again = bool(((bands[1:-1] == 0) & (bands[2:] == 1)).any())
-    return starts_again or 2 * (bands.max() + 1) <= len(bands) or bool(_naming_passes(layout))
+    return starts_again or 2 * (int(bands.max()) + 1) <= len(bands) or bool(_naming_passes(layout))
 
 
 def label_columns(layout: Layout) -> list[int]:

@@ -65,7 +65,8 @@ def _wavelengths(numbers: NDArray[np.float64], units: Sequence[str], folder: Pat
 
 
 def _is_plausible(column: NDArray[np.float64]) -> bool:
-    return len(set(column)) == len(column) and column.min() >= _SHORTEST_NM and column.max() <= _LONGEST_NM
+    is_in_range = bool(column.min() >= _SHORTEST_NM and column.max() <= _LONGEST_NM)
+    return is_in_range and len(set(column)) == len(column)
 
 
 def _is_a_sweep(column: NDArray[np.float64]) -> bool:
