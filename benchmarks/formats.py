@@ -4,6 +4,7 @@ import struct
 import sys
 import tempfile
 from contextlib import chdir
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -150,4 +151,7 @@ def run(tile, size, spectra, peers):
     print(f"\n| Format | Command | Python | MB | Peer | Peer / command |\n{'|---' * 6}|")
     for writers, values in ((IMAGES, counts), (TABLES, columns)):
         for label, write in writers.items():
-            time_format(label, write, values, peers)
+            if write is czi and not find_spec("pylibCZIrw"):
+                print(f"| {label} | not timed: pylibCZIrw is not installed | | | | |")
+            else:
+                time_format(label, write, values, peers)
