@@ -153,19 +153,41 @@ def test_nd2_pixel_size(is_calibrated, size_mm):
 
 
 WRITERS = {
-    "x.czi": ("pylibCZIrw.czi", lambda: write_czi([((0, 0), {}, 0)])),
-    "x.lif": ("liffile", lambda: write_lif("x.lif", STACK, channels=3)),
-    "x.nd2": ("nd2", lambda: write_nd2("x.nd2", [CUBE], planned=1)),
+    "x.czi": lambda: write_czi([((0, 0), {}, 0)]),
+    "x.lif": lambda: write_lif("x.lif", STACK, channels=3),
+    "x.nd2": lambda: write_nd2("x.nd2", [CUBE], planned=1),
 }
 
 
 @pytest.mark.parametrize("name", [pytest.param("x.czi", marks=needs_czi), "x.lif", "x.nd2"])
-def test_a_cut_file_and_a_missing_library(name, monkeypatch):
-    module, write = WRITERS[name]
-    write()
+def test_a_cut_file(name):
+    WRITERS[name]()
     Path(name).write_bytes(Path(name).read_bytes()[:-200] if name != "x.czi" else Path(name).read_bytes()[:1500])
     with pytest.raises(DataError, match=r"cut short|fewer values"):
         open_cube(name).read()
+
+
+WITHOUT_CZI = r'pip install "liffile>=[\d.]+" "nd2>=[\d.]+"'
+WITH_CZI = WITHOUT_CZI + r' "pylibczirw>=[\d.]+"'
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "python_version", "advice"),
+    [
+        ("x.czi", "pylibCZIrw.czi", "3.13", WITH_CZI),
+        ("x.lif", "liffile", "3.13", WITH_CZI),
+        ("x.nd2", "nd2", "3.13", WITH_CZI),
+        ("x.czi", "pylibCZIrw.czi", "3.14", "no ready-made build for Python 3.14; .* under an earlier Python"),
+        ("x.lif", "liffile", "3.14", WITHOUT_CZI),
+        ("x.nd2", "nd2", "3.14", WITHOUT_CZI),
+    ],
+)
+def test_a_missing_library_gets_advice_that_works(name, module, python_version, advice, monkeypatch):
+    if name == "x.czi":
+        Path(name).write_bytes(b"ZISRAWFILE".ljust(1024, b"\0"))  # the format's signature, which needs no library
+    else:
+        WRITERS[name]()
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(DataError, match=rf'^{name}: .*needs {module}.*pip install "liffile>=.* "nd2>=.* "pylibczirw>='):
+    monkeypatch.setattr("sysconfig.get_python_version", lambda: python_version)
+    with pytest.raises(DataError, match=rf"^{name}: .*needs {module}.*{advice}$"):
         open_cube(name)
