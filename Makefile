@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+OLDEST_PYTHON ?= python3.13
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 LOWEST := .venv-lowest
@@ -20,10 +21,10 @@ test: $(INSTALLED)
 	"$(BIN)/python" -m compileall -q hsqtool  # or each command compiles it anew where Python may not cache
 	"$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-# The oldest release of each library that pyproject.toml admits. PYTHON should be the oldest that it admits, too.
+# The oldest Python, and the oldest release of each library, that pyproject.toml admits.
 # The adapters' device interface, 74, is that of the oldest pymmcore.
 $(LOWEST)/installed: pyproject.toml
-	$(PYTHON) -m venv $(LOWEST)
+	$(OLDEST_PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --upgrade \
 		--extra acquire --extra examples --extra microscopy pyproject.toml -o $(LOWEST)/versions.txt

@@ -6,7 +6,7 @@ from typing import Any
 
 from hsqtool.cube.errors import DataError
 
-_OLDEST_PYTHON = "3.11"  # requires-python in pyproject.toml; every extra is whole there
+_OLDEST_PYTHON = "3.13"  # requires-python in pyproject.toml; every extra is whole there
 
 
 def _libraries(extra: str, python_version: str) -> dict[str, str]:
@@ -47,6 +47,6 @@ def optional_library(module: str, *, extra: str) -> Any:
         if module.partition(".")[0].lower() in left_out:
             raise DataError(
                 f"needs {error.name}, which has no ready-made build for Python {python_version}; "
-                f"install hsqtool with the {extra} extra under an earlier Python"
+                f"install hsqtool with the {extra} extra under Python {_OLDEST_PYTHON}"
             ) from None
         raise DataError(f"needs {error.name}; install it with: {install_line(extra)}") from None

@@ -177,7 +177,7 @@ WITH_CZI = WITHOUT_CZI + r' "pylibczirw>=[\d.]+"'
         ("x.czi", "pylibCZIrw.czi", "3.13", WITH_CZI),
         ("x.lif", "liffile", "3.13", WITH_CZI),
         ("x.nd2", "nd2", "3.13", WITH_CZI),
-        ("x.czi", "pylibCZIrw.czi", "3.14", "no ready-made build for Python 3.14; .* under an earlier Python"),
+        ("x.czi", "pylibCZIrw.czi", "3.14", "no ready-made build for Python 3.14; .* under Python 3.13"),
         ("x.lif", "liffile", "3.14", WITHOUT_CZI),
         ("x.nd2", "nd2", "3.14", WITHOUT_CZI),
     ],
