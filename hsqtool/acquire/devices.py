@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from hsqtool.cube.core import Block
 from hsqtool.cube.errors import DataError
 from hsqtool.cube.extras import optional_library
 
-Result = TypeVar("Result")
 Prompt = Callable[[str], None]
 """Shows the operator an instruction, and returns once it has been followed."""
 POLL_S = 0.02
@@ -151,13 +150,13 @@ class Worker:
         """Whether a call has not returned yet."""
         return self._last is not None and not self._last.done()
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """Start a call, after those before it."""
         self._last = future = Future[Result]()
         self._calls.put((future, lambda: function(*arguments)))
         return future
 
-    def result(self, future: Future[Result], *, extra_s: float = 0.0, checked: bool = True) -> Result:
+    def result[Result](self, future: Future[Result], *, extra_s: float = 0.0, checked: bool = True) -> Result:
         """Wait for a call. A failure or a time-out becomes a `DataError` that names the device."""
         deadline = time.monotonic() + self.timeout_s + extra_s
         while not wait([future], POLL_S).done:
@@ -170,7 +169,7 @@ class Worker:
         except Exception as error:  # drivers raise almost anything
             raise DataError(f"{self.name}: {' '.join(str(error).split()) or type(error).__name__}") from error
 
-    def __call__(self, function: Callable[..., Result], *arguments: Any, extra_s: float = 0.0) -> Result:
+    def __call__[Result](self, function: Callable[..., Result], *arguments: Any, extra_s: float = 0.0) -> Result:
         """Make a call and wait for it."""
         self.check()
         return self.result(self.submit(function, *arguments), extra_s=extra_s)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from hsqtool.acquire import manual, micromanager, ocean, rig_file, varispec
 from hsqtool.acquire.devices import Clock, Detector, Instrument, LightSource, Prompt, Selector, Worker, nothing
@@ -20,7 +20,6 @@ from hsqtool.cube.errors import ENDING_SIGNALS, DataError, note
 if TYPE_CHECKING:
     from hsqtool.acquire.virtual.bench import Bench
 
-Kind = TypeVar("Kind", bound=Instrument)
 TIMEOUT_S = 10.0
 OPENING_S = 3 * varispec.INITIALISING_S
 SIMULATING_S = 3600.0
@@ -30,7 +29,7 @@ _SUSPENDING = ("SIGTSTP", "SIGTTIN", "SIGTTOU")
 
 
 @dataclass(frozen=True)
-class Opened(Generic[Kind]):
+class Opened[Kind: Instrument]:
     """A device, and the worker through which it must be called."""
 
     device: Kind
@@ -128,7 +127,9 @@ class Rig:
         self._workers.append(Worker(name, timeout_s, self.check))
         return self._workers[-1]
 
-    def _open(self, name: str, table: rig_file.DeviceSettings, make: Callable[[float], Kind]) -> Opened[Kind]:
+    def _open[Kind: Instrument](
+        self, name: str, table: rig_file.DeviceSettings, make: Callable[[float], Kind]
+    ) -> Opened[Kind]:
         usual = {"manual": self.file.operator_timeout_s, "virtual": SIMULATING_S}.get(table.driver, TIMEOUT_S)
         timeout_s = table.timeout_s or usual
         call = self.worker(name, timeout_s + 0.5)  # a driver's own time-out, with its better message, comes first

@@ -1,7 +1,7 @@
 """What the probe commands share. ``python -m hsqtool.cli._probe FILE`` rebuilds the model that ships."""
 
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -9,7 +9,6 @@ from hsqtool.cli import _options as options
 from hsqtool.cli._progress import progress_bar
 from hsqtool.invert.defaults import LEAST_PHOTONS, MOST_PHOTONS
 
-Value = TypeVar("Value")
 ProbeFile = Annotated[
     str | None, options.file_option(help="A TOML file or scene with a [probe]. [default: the two-layer paper's]")
 ]
@@ -24,7 +23,7 @@ Photons = Annotated[
 ]
 
 
-def by_name(
+def by_name[Value](
     texts: list[str] | None, parse: Callable[[str], Value], option: str, example: str
 ) -> dict[str, Value] | None:
     """Parse the ``NAME=VALUE`` of each time that an option was given."""

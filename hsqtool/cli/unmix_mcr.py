@@ -1,7 +1,7 @@
 """``hsqtool unmix-mcr``."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -11,8 +11,6 @@ from hsqtool.cli._job import Job, with_job
 from hsqtool.cube.errors import refuse_misuse
 from hsqtool.unmix import defaults
 from hsqtool.unmix.choices import Start, Stop
-
-Value = TypeVar("Value")
 
 
 def _each(metavar: str, help: str) -> Any:
@@ -118,7 +116,9 @@ def command(
                 job.save(table, path)
 
 
-def _by_component(texts: Repeated, option: str, metavar: str, parse: Callable[[str], Value]) -> dict[str | int, Value]:
+def _by_component[Value](
+    texts: Repeated, option: str, metavar: str, parse: Callable[[str], Value]
+) -> dict[str | int, Value]:
     """Parse each ``NAME=VALUE`` of an option."""
     values: dict[str | int, Value] = {}
     for text in texts or []:

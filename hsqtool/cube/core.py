@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -23,7 +23,6 @@ from hsqtool.cube.saturation import Saturation, as_float
 if TYPE_CHECKING:
     import xarray
 
-Outcome = TypeVar("Outcome")
 Shape = tuple[int, int, int]
 Block = NDArray[Any]
 Fetch = Callable[[int, int], Callable[[], Block]]
@@ -312,13 +311,13 @@ class Cube:
         """Yield blocks of whole rows, top to bottom."""
         return self.map_blocks(lambda rows, block: block, threads=threads)
 
-    def map_blocks(
+    def map_blocks[Outcome](
         self,
         function: Callable[[slice, Block], Outcome],
         *,
         threads: int | None = None,
         progress: Progress | None = None,
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[Outcome]:
         """Yield ``function(rows, block)`` for each block in order, computed on threads.
 
         The blocks do not depend on `threads`. Pipes are drained and checked at the end.

@@ -7,10 +7,6 @@ import platform
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
@@ -33,9 +29,9 @@ def reuse_freed_blocks() -> None:
             ctypes.CDLL(None).mallopt(parameter, limit)
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], *, threads: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield ``function(item)`` for each item, in order, computed on threads.
 
     `items` is advanced in the caller's thread, at most ``threads + 1`` ahead of the results, so it

@@ -1,7 +1,7 @@
 """TOML files, checked against a pydantic model."""
 
 import tomllib
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 import pydantic
@@ -46,10 +46,7 @@ class Steps(Settings):
         return (np.geomspace if self.log else np.linspace)(self.first, self.last, self.count).tolist()
 
 
-Model = TypeVar("Model", bound=pydantic.BaseModel)
-
-
-def validated(model: type[Model], fields: dict[str, Any]) -> Model:
+def validated[Model: pydantic.BaseModel](model: type[Model], fields: dict[str, Any]) -> Model:
     """Check settings. The error names the first wrong key, counting tables from 1."""
     try:
         return model.model_validate(fields)
@@ -77,7 +74,7 @@ def _tables_in(annotation: Any) -> list[type[pydantic.BaseModel]]:
     return [table for argument in get_args(annotation) for table in _tables_in(argument)]
 
 
-def parse_toml(text: str, model: type[Model], name: str) -> Model:
+def parse_toml[Model: pydantic.BaseModel](text: str, model: type[Model], name: str) -> Model:
     """Parse and check TOML text."""
     try:
         fields = tomllib.loads(text)
@@ -87,6 +84,6 @@ def parse_toml(text: str, model: type[Model], name: str) -> Model:
         return validated(model, fields)
 
 
-def read_toml(path: PathLike, model: type[Model]) -> Model:
+def read_toml[Model: pydantic.BaseModel](path: PathLike, model: type[Model]) -> Model:
     """Read and check a TOML file, pipe or ``-``."""
     return parse_toml(read_text(path), model, name_of(path))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,8 +38,6 @@ _LIGHT_NM = (100, 20_000)
 """Wavelengths outside these were most likely given in another unit."""
 _NOT_NUMBERS = {"fluorophore", "spheres", "phase_function", "shape", "kind", "sweep", "fitted"}
 
-Plain = TypeVar("Plain", bound=Settings)
-
 
 class _Swept(Settings):
     """A table, some of whose numbers take several values."""
@@ -58,7 +56,7 @@ class _Swept(Settings):
             return dict.fromkeys(given["sweep"], 1.0) | given  # `variants` checks the real values
         return given
 
-    def variants(self, plain: type[Plain]) -> list[Plain]:
+    def variants[Plain: Settings](self, plain: type[Plain]) -> list[Plain]:
         """Return the table for every combination of the swept values; the last key runs fastest."""
         fixed = {key: getattr(self, key) for key in self.model_fields_set - {"sweep", "fitted"}}
         combinations = itertools.product(*(listed(values).tolist() for values in self.sweep.values()))
@@ -270,10 +268,9 @@ class Scene(Settings):
         )
 
 
-Part = TypeVar("Part", bound=Material)
-
-
-def _variants(tables: Sequence[_Swept], plain: type[Part], kind: str, axis: Axis) -> list[list[tuple[Part, Optics]]]:
+def _variants[Part: Material](
+    tables: Sequence[_Swept], plain: type[Part], kind: str, axis: Axis
+) -> list[list[tuple[Part, Optics]]]:
     """Return every variant of each layer or inclusion, with its properties."""
     parts = []
     for number, table in enumerate(tables, 1):

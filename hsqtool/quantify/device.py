@@ -3,14 +3,12 @@
 import dataclasses
 import queue
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-Stored = TypeVar("Stored")
 
 
 def use_exact_arithmetic() -> None:
@@ -28,7 +26,7 @@ def upload(array: NDArray[Any], device: str) -> Tensor:
     return staged.to(device, non_blocking=True)
 
 
-def moved(stored: Stored, device: str) -> Stored:
+def moved[Stored](stored: Stored, device: str) -> Stored:
     """Return a dataclass with its arrays on the device, ready for any stream. Single numbers stay on the host."""
     fields = {
         name: torch.tensor(array, device=device) if array.ndim else array.item() for name, array in vars(stored).items()

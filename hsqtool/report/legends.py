@@ -1,13 +1,12 @@
 """Telling lines and panels apart by the labels of their rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from hsqtool.cube.series import TIME
 from hsqtool.report.labels import tag
 from hsqtool.report.style import palette
 
-Item = TypeVar("Item")
 Labels = Mapping[str, Any]
 _MOST_TELLING = ("excitation_nm", "separation_mm", TIME)
 
@@ -44,7 +43,7 @@ def count_values(rows: Sequence[Labels], key: str) -> int:
     return len({row.get(key) for row in rows})
 
 
-def grouped(items: Iterable[Item], names: Iterable[str]) -> dict[str, list[Item]]:
+def grouped[Item](items: Iterable[Item], names: Iterable[str]) -> dict[str, list[Item]]:
     """Return the items that have each name, in order of appearance."""
     groups: dict[str, list[Item]] = {}
     for item, name in zip(items, names, strict=True):

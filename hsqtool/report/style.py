@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, ParamSpec, TypeVar, get_args
+from typing import IO, Any, get_args
 
 import matplotlib as mpl
 import numpy as np
@@ -22,9 +22,6 @@ from hsqtool.cube.inputs import PathLike
 from hsqtool.report.defaults import DPI, FONT_POINTS, PictureFormat
 from hsqtool.report.look import Look, evenly_chosen
 from hsqtool.report.page import current_page, laid_out
-
-Arguments = ParamSpec("Arguments")
-Outcome = TypeVar("Outcome")
 
 MAX_PANELS = 48
 MAX_LINES = 2000
@@ -71,7 +68,7 @@ _REMEDIES = {
 }
 
 
-def styled(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+def styled[**Arguments, Outcome](function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
     """Run with hsqtool's settings, and leave matplotlib's own as they were."""
 
     @functools.wraps(function)
