@@ -9,8 +9,11 @@ LOWEST := .venv-lowest
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
+# An environment that another version of Python made cannot be updated in place.
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
+
+$(INSTALLED): .venv/pyvenv.cfg pyproject.toml
 	"$(BIN)/python" -m pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -24,7 +27,7 @@ test: $(INSTALLED)
 # The oldest Python, and the oldest release of each library, that pyproject.toml admits.
 # The adapters' device interface, 74, is that of the oldest pymmcore.
 $(LOWEST)/installed: pyproject.toml
-	$(OLDEST_PYTHON) -m venv $(LOWEST)
+	$(OLDEST_PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --upgrade \
 		--extra acquire --extra examples --extra microscopy pyproject.toml -o $(LOWEST)/versions.txt

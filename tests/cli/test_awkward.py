@@ -145,7 +145,7 @@ def test_a_plane_past_the_limit_is_refused(run, line, limit):
 
 @pytest.mark.parametrize("line", ["convert --downsample", "mask --above", "invert-layers --photons"])
 def test_nan_is_no_value_for_an_option(line):
-    option = line.split()[1]  # a recent typer refuses it for an option with a range, and we for the rest
+    option = line.split()[1]  # typer refuses it for an option with a range, and we for the rest
     assert re.search(f"{option} is not a number|Invalid value for '{option}'", refused(f"hsqtool {line} nan", 2))
 
 
