@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import h5py
 from numpy.typing import NDArray
 
 from hsqtool.cube.errors import DataError
@@ -37,7 +36,7 @@ def write_model(model: ModelFile, path: PathLike, *, force: bool = False, output
     """Write a model, whole or not at all. It may replace an older model."""
     check_output(path, force=force, replaces=Origin.MODEL)
     buffer = io.BytesIO()
-    with h5py.File(buffer, "w") as file:
+    with guarded.hdf5_in(buffer, "w") as file:
         file.attrs.update(kind="model", hsqtool_format=FORMAT, method=model.method)
         file.attrs.update(details=json.dumps(model.details), history=json.dumps(model.history))
         store.write_small(file, model.arrays)

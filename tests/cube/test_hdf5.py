@@ -1,5 +1,7 @@
 import itertools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -97,6 +99,24 @@ def test_a_damaged_heap_does_not_hang_the_library():
         with pytest.raises(DataError, match=rf"^{path}: damaged.*heap"):
             read(path)
     assert "heap" in refused("cat x.h5 | hsqtool info")
+
+
+def test_an_error_that_is_never_collected_does_not_crash_the_exit():
+    write_cube(Cube.from_array(DATA, Meta(units="counts")), "x.h5")
+    Path("x.h5").write_bytes(Path("x.h5").read_bytes()[:-1])
+    program = """
+import gc
+from hsqtool.cube.errors import DataError
+from hsqtool.cube.reader import open_cube
+try:
+    open_cube("x.h5")
+except DataError as error:
+    error.cycle = error
+    print(error)
+gc.freeze()  # as a command does at its end
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, "cut short" in done.stdout) == (0, True)
 
 
 def test_a_seek_to_a_damaged_offset_is_damage():

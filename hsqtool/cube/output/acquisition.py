@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hsqtool.cube.core import Block, Shape
+from hsqtool.cube.formats.hdf5.guarded import hdf5_in
 from hsqtool.cube.formats.hdf5.write import create_data, write_metadata
 from hsqtool.cube.inputs import PathLike, raw_bytes
 from hsqtool.cube.limits import check_shape
@@ -47,7 +48,7 @@ class AcquisitionWriter:
             self._file = undo.enter_context(open(path, "x+b"))
             undo.callback(self.path.unlink)
             undo.callback(self._file.close)
-            self._hdf5 = undo.enter_context(h5py.File(self._file, "w"))
+            self._hdf5 = undo.enter_context(hdf5_in(self._file, "w"))
             reserve(self._file, self._count * (self._part_bytes + 1024) + 64 * shape[2] + _METADATA_BYTES)
             write_metadata(self._hdf5, meta)
             self._hdf5.attrs.update({"complete": 0, self._counter: 0})

@@ -1,7 +1,8 @@
-"""Opening an HDF5 file so that damage gives a message, where the library alone would never return."""
+"""Opening an HDF5 file so that damage gives a message, where the library alone would never return, or crash."""
 
 import io
 import struct
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -65,8 +66,20 @@ class _Guarded(io.RawIOBase):
             offset += length if number == _FREE_SPACE else _HEAP_ENTRY.size + length + -length % _ALIGNMENT
 
 
+def hdf5_in(file: io.IOBase, mode: str) -> h5py.File:
+    """Open a Python file as HDF5, leaving none of the library's handles in an error's traceback.
+
+    An error may outlive Python. HDF5 would then close its handles at exit by calling into Python, and crash.
+    """
+    try:
+        return h5py.File(file, mode)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
 @contextmanager
 def opened(source: SeekableFile, what: str = "HDF5") -> Iterator[h5py.File]:
     """Give a file for reading. Errors from inside name it as `errors.reading` does."""
-    with reading(source.name, what), h5py.File(_Guarded(source), "r") as file:
+    with reading(source.name, what), hdf5_in(_Guarded(source), "r") as file:
         yield file

@@ -9,6 +9,7 @@ import numpy as np
 
 from hsqtool.cube.core import Cube, Shape
 from hsqtool.cube.formats._contract import Sink
+from hsqtool.cube.formats.hdf5.guarded import hdf5_in
 from hsqtool.cube.formats.hdf5.store import BARE_DIMENSION, write_small
 from hsqtool.cube.inputs import raw_bytes
 from hsqtool.cube.meta import FORMAT, GROUPS, PER_BAND, Meta
@@ -69,7 +70,7 @@ def frame(cube: Cube) -> tuple[bytes, bytes]:
     Nothing comes after, unless the cube is so small that HDF5 packs it among the metadata.
     """
     buffer = io.BytesIO()  # unlike a file, it is not lengthened by truncate()
-    with h5py.File(buffer, "w") as file:
+    with hdf5_in(buffer, "w") as file:
         write_metadata(file, cube.meta)
         data = create_data(file, cube.shape, cube.dtype)
         file.flush()
