@@ -127,6 +127,7 @@ class Predictor:
     tissue: str | None
     features: Features
     novelty: Novelty
+    highest_reflectance: float
     run: Callable[[Float32s], Float32s]
     streams: "DeviceStreams | None" = None
 
@@ -154,7 +155,7 @@ class Predictor:
                 run = partial(run_dense, layers_in(_weights(model, chosen, tissue)))
             features = Features(**model.group("features"))
             novelty = Novelty(**model.group("novelty"))
-            predictor = cls(model, chosen, tissue, features, novelty, run)
+            predictor = cls(model, chosen, tissue, features, novelty, novelty.highest_reflectance(features), run)
             predictor.pixels(*np.ones((2, 1, len(model.arrays["wavelength_nm"])), np.float32))  # finds missing parts
         return predictor
 
@@ -177,7 +178,9 @@ class Predictor:
         xp = library_of(glow)
         factor = encoded.factor * float(self.model.arrays["unit_uM"])
         concentration, uncertainty, noise = decode(self.run(encoded.inputs), encoded.signal, encoded.level, factor)
-        novelty, glow_novelty = self.novelty.measure(encoded, concentration, noise)
+        novelty, glow_novelty = self.novelty.measure(
+            encoded, bounce, concentration, noise, highest_reflectance=self.highest_reflectance
+        )
         relative = math.hypot(self.model.arrays[f"relative_uncertainty/{self.network}"], musp_error)
         variance = uncertainty**2 + (relative * concentration) ** 2
 

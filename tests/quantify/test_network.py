@@ -22,7 +22,7 @@ from hsqtool.cube.writer import write_cube
 from hsqtool.quantify import device, fold_run, predict, splits, training
 from hsqtool.quantify.device_choice import for_networks
 from hsqtool.quantify.dualband_fit import fit_equations
-from hsqtool.quantify.features import decode
+from hsqtool.quantify.features import Features, _logs, _whitening, decode
 from hsqtool.quantify.predict import Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler
 from hsqtool.quantify.study import Phantom, read_study
@@ -136,6 +136,24 @@ def test_what_is_nan(trained, rng):
         assert np.isnan(predict(*pair)[:, :2]).all()
     assert (predict(glow, dyed)[:, 2] > 1).all()
     assert np.abs(predict(measure(0.3 * autofluorescence(bounce), bounce, rng)[0], dyed)[:, 0]).max() < 0.3
+
+
+@pytest.mark.parametrize("network", ["compact", "full"])
+def test_reflectance_in_percent_is_nan_whatever_the_network_makes_of_it(trained, network, rng):
+    predictor = Predictor.from_file(trained[0], network)
+    always_plausible = replace(predictor, run=lambda inputs: np.zeros((4, inputs.shape[1]), np.float32))
+    for glow, bounce in (tissues(rng)[2], measure(*unseen(rng, 3, 16, 200)[1:], rng)):
+        assert np.isfinite(always_plausible.pixels(glow, bounce)[:, 0]).mean() > 0.9
+        for each in (predictor, always_plausible):
+            result = each.pixels(glow, 100 * bounce)
+            assert np.isnan(result[:, :2]).all() and (result[:, 2] > 1).all()
+
+
+def test_the_usual_reflectance_follows_the_scale_of_the_phantoms(rng):
+    reflectance = np.float32(rng.lognormal(np.log(np.linspace(20, 60, 31)), 0.1, (4000, 31)))
+    fitted = _whitening(_logs(reflectance.T))
+    features = Features(*[np.zeros(2)] * 3, bounce=fitted, phantom=fitted)
+    np.testing.assert_allclose(features.usual_reflectance(), np.linspace(20, 60, 31), rtol=0.01)
 
 
 def test_a_photoproduct_that_also_absorbs_is_familiar(trained, rng):
