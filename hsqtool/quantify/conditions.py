@@ -16,6 +16,7 @@ from hsqtool.cube.match import check_quantity, check_same_pixels, find_bands
 from hsqtool.cube.meta import SETTINGS, Meta
 from hsqtool.cube.scale import SignalScale, check_same_scale
 from hsqtool.cube.signal import normalised
+from hsqtool.quantify.fraction import as_fraction
 
 Conditions = Mapping[str, Any]
 """The ``units``, whether the values were ``integer`` counts, the values of each factor in ``divided_by``, and the
@@ -74,7 +75,7 @@ def as_reflectance(cube: Cube, fluorescence: Cube) -> Cube:
             f"{cube.name}: fades in the red, as fluorescence does, and {fluorescence.name} stays bright there, as"
             " reflectance does; check that the two cubes are not swapped"
         )
-    return cube.values()
+    return as_fraction(cube).values()
 
 
 def _red_share(cube: Cube) -> float:

@@ -90,11 +90,6 @@ class Features:
         used = np.float32(use_reflectance)
         return cls(scale, signal.astype(np.float32), _whitening(shape), _whitening(logs) * used, phantom * used)
 
-    def usual_reflectance(self) -> Float32s:
-        """Return the training samples' geometric mean reflectance, ``(band,)``, or ones if reflectance is not used."""
-        matrix, offset = self.bounce[:, :-1], self.bounce[:, -1]
-        return np.exp(np.linalg.lstsq(matrix, -offset)[0])  # the whitening takes it to zero
-
     def encode(self, fluorescence: Float32s, reflectance: Float32s, musp_per_mm: Float32s) -> Encoded:
         """Return the features: whitened fluorescence, whitened reflectance, and `SUMMARIES` more.
 

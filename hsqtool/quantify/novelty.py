@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hsqtool.quantify.conditions import MOST_REFLECTANCE
 from hsqtool.quantify.defaults import NOVELTY_MARGIN
-from hsqtool.quantify.features import DARKEST, SUMMARIES, Encoded, Features, Float32s, library_of, mean_square
+from hsqtool.quantify.features import DARKEST, SUMMARIES, Encoded, Float32s, library_of, mean_square
 
 _EDGE_PERCENTILE = 99.9
 _NOISE_MARGIN = 5.0
 _DARKEST_BLUE, _DARKEST_PEAK, _BRIGHTEST = 0.01, 0.02, 1.2
 """Outside these reflectances a lack of fluorescence shows nothing: the dye itself may be what absorbs."""
-_GLINT = 2.0
-"""A judgement: only a glint, or a scan in percent, is this many times as bright as a white panel."""
 
 
 def _distances(encoded: Encoded) -> tuple[Float32s, Float32s]:
@@ -29,10 +28,10 @@ def _crude(signal: Float32s, reflectance: Float32s, peak: int) -> Float32s:
 
 @dataclass(frozen=True)
 class Novelty:
-    """Novelty is the largest of five measures, each divided by its limit, so that 1 is the edge of the training data.
+    """Novelty is the largest of six measures, each divided by its limit, so that 1 is the edge of the training data.
 
-    The fifth is how far the concentration is below zero, and its limit follows from the noise. A reflectance that no
-    sample has is novel too: its distance would not show that, since brightness is one direction among many.
+    The fifth is how far the concentration is below zero, and its limit follows from the noise. The sixth is a
+    reflectance that no sample has. Its distance would not show that, since brightness is one direction among many.
 
     Attributes
     ----------
@@ -67,25 +66,15 @@ class Novelty:
         """The highest concentration that is not novel."""
         return float(self.limits[-1])
 
-    def highest_reflectance(self, features: Features) -> float:
-        """Return the most that a sample can reflect in the peak band. It is higher if the phantoms were in percent."""
-        return _GLINT * max(1.0, float(features.usual_reflectance()[int(self.peak)]))
-
     def measure(
-        self,
-        encoded: Encoded,
-        reflectance: Float32s,
-        concentration_uM: Float32s,
-        noise_uM: Float32s,
-        *,
-        highest_reflectance: float,
+        self, encoded: Encoded, reflectance: Float32s, concentration_uM: Float32s, noise_uM: Float32s
     ) -> tuple[Float32s, Float32s]:
         """Return each pixel's novelty, and that of its fluorescence alone. `reflectance` is ``(band, pixel)``."""
         glow, bounce = _distances(encoded)
         xp = library_of(concentration_uM)
         glow_limit, bounce_limit, level_limit, limit_uM = self.limits
         glow = xp.maximum(glow / glow_limit, encoded.level / level_limit)
-        brightness = reflectance[int(self.peak)] / highest_reflectance
+        brightness = reflectance[int(self.peak)] / MOST_REFLECTANCE
         bounce = xp.maximum(bounce / bounce_limit, brightness * (brightness > 1))
         strength = abs(concentration_uM) / limit_uM
         # No sample is negative beyond its noise; a dark that was too bright makes it so.

@@ -127,7 +127,6 @@ class Predictor:
     tissue: str | None
     features: Features
     novelty: Novelty
-    highest_reflectance: float
     run: Callable[[Float32s], Float32s]
     streams: "DeviceStreams | None" = None
 
@@ -155,7 +154,7 @@ class Predictor:
                 run = partial(run_dense, layers_in(_weights(model, chosen, tissue)))
             features = Features(**model.group("features"))
             novelty = Novelty(**model.group("novelty"))
-            predictor = cls(model, chosen, tissue, features, novelty, novelty.highest_reflectance(features), run)
+            predictor = cls(model, chosen, tissue, features, novelty, run)
             predictor.pixels(*np.ones((2, 1, len(model.arrays["wavelength_nm"])), np.float32))  # finds missing parts
         return predictor
 
@@ -178,9 +177,7 @@ class Predictor:
         xp = library_of(glow)
         factor = encoded.factor * float(self.model.arrays["unit_uM"])
         concentration, uncertainty, noise = decode(self.run(encoded.inputs), encoded.signal, encoded.level, factor)
-        novelty, glow_novelty = self.novelty.measure(
-            encoded, bounce, concentration, noise, highest_reflectance=self.highest_reflectance
-        )
+        novelty, glow_novelty = self.novelty.measure(encoded, bounce, concentration, noise)
         relative = math.hypot(self.model.arrays[f"relative_uncertainty/{self.network}"], musp_error)
         variance = uncertainty**2 + (relative * concentration) ** 2
 
@@ -221,6 +218,8 @@ class Predictor:
         ndarray of float32, shape (..., 4)
         """
         shape = fluorescence.shape[:-1]
+        if not self.model.details["architecture"]["reflectance"]:
+            reflectance = np.ones_like(fluorescence)
         if musp_per_mm is None:
             musp = np.zeros((), np.float32)
             musp_error = 0
@@ -280,7 +279,7 @@ class Predictor:
         glow = conditions.on_scale_of(fluorescence, model.details["conditions"], model.name)
         glow = conditions.at_bands(glow, wavelength_nm, model.name, unlit=model.details["unlit_bands"])
         if not model.details["architecture"]["reflectance"]:
-            return glow, glow.derive(np.ones_like)
+            return glow, glow  # `pixels` does not look at the second
         if reflectance is None:
             raise DataError(f"{model.name}: needs the reflectance scan; give it with --reflectance")
         bounce = conditions.as_reflectance(reflectance, fluorescence)

@@ -20,9 +20,10 @@ from hsqtool.cube.model import read_model, write_model
 from hsqtool.cube.reader import open_cube
 from hsqtool.cube.writer import write_cube
 from hsqtool.quantify import device, fold_run, predict, splits, training
+from hsqtool.quantify.conditions import as_reflectance
 from hsqtool.quantify.device_choice import for_networks
 from hsqtool.quantify.dualband_fit import fit_equations
-from hsqtool.quantify.features import Features, _logs, _whitening, decode
+from hsqtool.quantify.features import decode
 from hsqtool.quantify.predict import Predictor
 from hsqtool.quantify.samples import Augmentation, Sampler
 from hsqtool.quantify.study import Phantom, read_study
@@ -150,11 +151,13 @@ def test_reflectance_in_percent_is_nan_whatever_the_network_makes_of_it(trained,
             assert np.isnan(result[:, :2]).all() and (result[:, 2] > 1).all()
 
 
-def test_the_usual_reflectance_follows_the_scale_of_the_phantoms(rng):
-    reflectance = np.float32(rng.lognormal(np.log(np.linspace(20, 60, 31)), 0.1, (4000, 31)))
-    fitted = _whitening(_logs(reflectance.T))
-    features = Features(*[np.zeros(2)] * 3, bounce=fitted, phantom=fitted)
-    np.testing.assert_allclose(features.usual_reflectance(), np.linspace(20, 60, 31), rtol=0.01)
+def test_a_scan_in_percent_is_refused_for_the_sake_of_its_dark_pixels(rng):
+    glow, bounce = measure(*unseen(rng, 3, 16, 200)[1:], rng)
+    shade = np.where(np.arange(200) < 50, np.float32(0.01), np.float32(1))[:, None]
+    scans = [(shade * each).reshape(10, 20, -1) for each in (glow, 100 * bounce)]
+    fluorescence, reflectance = (Cube.from_array(scan, Meta(wavelength_nm=BANDS)) for scan in scans)
+    with pytest.raises(DataError, match="in percent"):
+        as_reflectance(reflectance, fluorescence)
 
 
 def test_a_photoproduct_that_also_absorbs_is_familiar(trained, rng):

@@ -19,9 +19,10 @@ from hsqtool.optics.tissue_kinds import KINDS
 from hsqtool.quantify import scattering
 from hsqtool.quantify.defaults import MAX_MISFIT
 from hsqtool.quantify.features import Float32s
+from hsqtool.quantify.fraction import as_fraction
 from hsqtool.quantify.oximetry.channels import Channels
 from hsqtool.quantify.oximetry.encoding import NOT_TISSUE, Encoder, KnownTissue, decode, kind_flags
-from hsqtool.quantify.oximetry.inputs import as_fraction, check_is_reflectance
+from hsqtool.quantify.oximetry.inputs import check_is_reflectance
 
 MODEL_VERSION = 2
 """Raise this with any change to `encoding`, `samples`, `preparation` or the tissue model that they draw from. Cached
