@@ -123,8 +123,9 @@ def test_a_model_gives_no_number_for_the_wrong_cubes(run, save, files, model):
     for name, like in (("laser", "plain_f.h5"), ("lamp", "plain_r.h5")):
         counts = open_cube(files("imaging") / f"{name}.hdr").load()[::4, ::4]
         write_cube(Cube.from_array(counts, open_cube(like).meta), f"{name}.h5")
-    for pair in ("laser.h5 --reflectance lamp.h5", "laser.h5 --reflectance r.h5", "f.h5 --reflectance lamp.h5"):
-        assert "no value of the result is valid" in run(f"{model} {pair}")
+    for fluorescence in ("laser.h5", "f.h5"):
+        assert "in percent or in counts" in run(f"{model} {fluorescence} --reflectance lamp.h5")
+    assert "no value of the result is valid" in run(f"{model} laser.h5 --reflectance r.h5")
 
 
 def test_a_negative_signal_is_no_concentration(run, save, files):
