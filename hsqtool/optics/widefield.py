@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hsqtool.cube.core import one_blas_thread
 from hsqtool.numerics.arrays import Floats
 from hsqtool.optics import _ordinates as ordinates
 
@@ -163,6 +164,11 @@ def _refined(table: Floats, sizes: tuple[int, ...]) -> Floats:
 @functools.lru_cache(maxsize=8)
 def wide_field(*, n: float, g: float) -> WideField:
     """Return the model for tissue of index `n`, above 1, under air, with Henyey-Greenstein scattering of mean `g`."""
+    with one_blas_thread():  # the model is kept, so it must not depend on which caller came first
+        return _solved(n, g)
+
+
+def _solved(n: float, g: float) -> WideField:
     streams = ordinates.Directions.for_index(n)
     ratio = np.geomspace(*_RATIOS, _SOLVED[0])
     top_ratio = np.geomspace(_WEAK, _RATIOS[1] + _WEAK, _SOLVED[1]) - _WEAK + _RATIOS[0]

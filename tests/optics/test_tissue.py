@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import PUBLIC_DATA, needs_public_data
+from threadpoolctl import threadpool_limits
 
 from hsqtool.cube.errors import DataError
 from hsqtool.optics.absorbers import ABSORBERS
@@ -116,3 +117,12 @@ def test_measured_skin_is_no_stranger_than_drawn_skin(rng):
     whitening = np.linalg.inv(np.linalg.cholesky(np.cov(drawn.T)))
     own, real = (np.linalg.norm((logs - drawn.mean(0)) @ whitening.T, axis=1) for logs in (drawn, np.log(measured)))
     assert np.mean(real < np.quantile(own, 0.99)) > 0.95
+
+
+def test_the_kept_model_does_not_depend_on_its_first_caller_s_threads():
+    """Training magnifies a change in the last bit, so a seed would not give the same network."""
+    tables = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            tables.append(wide_field.__wrapped__(n=1.4, g=0.9).tables)
+    np.testing.assert_array_equal(*tables)
