@@ -38,6 +38,20 @@ class Encoded(NamedTuple):
     level: Float32s
     factor: Float32s
 
+    @property
+    def glow(self) -> Float32s:
+        """The inputs that are whitened fluorescence."""
+        return self.inputs[: self._bands]
+
+    @property
+    def bounce(self) -> Float32s:
+        """The inputs that are whitened log reflectance."""
+        return self.inputs[self._bands : 2 * self._bands]
+
+    @property
+    def _bands(self) -> int:
+        return (len(self.inputs) - SUMMARIES) // 2
+
 
 @dataclass(frozen=True)
 class Features:
@@ -89,6 +103,11 @@ class Features:
         phantom[: len(logs) - 1] = _whitening(logs[:, samples.like_phantom], in_place=False)
         used = np.float32(use_reflectance)
         return cls(scale, signal.astype(np.float32), _whitening(shape), _whitening(logs) * used, phantom * used)
+
+    @property
+    def per_log_gain(self) -> Float32s:
+        """How the whitened reflectance moves, ``(band,)``, if the reflectance is multiplied by e."""
+        return self.bounce[:, :-1].sum(1)
 
     def encode(self, fluorescence: Float32s, reflectance: Float32s, musp_per_mm: Float32s) -> Encoded:
         """Return the features: whitened fluorescence, whitened reflectance, and `SUMMARIES` more.

@@ -147,6 +147,7 @@ class FoldRun:
         self.encode_on_device: Any = moved(self.features, self.options.device).encode
         glow, bounce, musp = samples.for_encoding()
         self.novelty = Novelty.fit(
+            self.features,
             self.features.encode(glow, bounce, musp),
             bounce if self.options.reflectance else np.ones_like(bounce),
             samples.concentration_uM.astype(np.float32),

@@ -41,7 +41,10 @@ _FAMILIAR_GLOW = 0.75
 """Of the novelty limit. A pixel can pass as blank only if its fluorescence is within this."""
 _COMPARED_PIXELS, _DEVICE_TOLERANCE = 256, 0.01
 """This many pixels of a block must agree with the CPU's to this share, plus this share of the typical concentration."""
-_REMEDY = "the scans may be unlike the phantoms, or reflectance in percent; --max-novelty inf shows its novelty"
+_REMEDY = (
+    "the scans may be unlike the phantoms, or the white may have had another exposure or distance than the lamp scan;"
+    " --max-novelty inf shows its novelty"
+)
 
 
 def predict(

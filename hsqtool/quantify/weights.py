@@ -34,7 +34,8 @@ def for_tissue(weights: Mapping[str, NDArray[Any]], network: str, kinds: Sequenc
 def upgraded(model: ModelFile) -> ModelFile:
     """Return a model in today's layout. One from 1.0.0 keeps its concentrations, and gets a wider uncertainty.
 
-    Its networks gain inputs that they ignore, and the uncertainty that they state counts as noise.
+    Its networks gain inputs that they ignore, and the uncertainty that they state counts as noise. It gets no estimate
+    of a factor on the reflectance, since that is fitted to training samples, which it does not hold.
     """
     if "tissue_kinds" in model.details:
         return model
@@ -48,5 +49,7 @@ def upgraded(model: ModelFile) -> ModelFile:
         arrays[f"{last}.bias"] = bias[_OUTPUTS_FROM]
         arrays[f"{last}.weight"] = arrays[f"{last}.weight"][_OUTPUTS_FROM]
         arrays[f"relative_uncertainty/{network}"] = np.array(math.hypot(_UNTRAINED_FOR_TISSUE, drift))
+    arrays["novelty/gain_weights"] = np.zeros(len(arrays["wavelength_nm"]) + 1, np.float32)
+    arrays["novelty/log_gain_limits"] = np.array([-1, 1], np.float32)
     lacking = {"tissue": False, "knows_scattering": False, "from_1_0_0": True}
     return replace(model, arrays=arrays, details={**model.details, **lacking, "tissue_kinds": list(KINDS)})

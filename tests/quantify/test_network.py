@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from diffusion import autofluorescence, spectra, tissue_spectra
 from phantom_studies import ARRAY, FIRST_DAY, measure, study_of, unseen
-from support import BANDS, load_h5, refused, shell
+from support import BANDS, PUBLIC_DATA, load_h5, needs_public_data, refused, shell
 
 from hsqtool.cube.core import Cube
 from hsqtool.cube.errors import DataError
@@ -149,6 +149,25 @@ def test_reflectance_in_percent_is_nan_whatever_the_network_makes_of_it(trained,
         for each in (predictor, always_plausible):
             result = each.pixels(glow, 100 * bounce)
             assert np.isnan(result[:, :2]).all() and (result[:, 2] > 1).all()
+
+
+@pytest.mark.parametrize("gain", [0.01, 0.1, 0.2, 2, 3])
+def test_reflectance_from_a_far_wrong_white_is_nan(trained, gain, rng):
+    predict = Predictor.from_file(trained[0]).pixels
+    for glow, bounce in (tissues(rng, low=3)[2], measure(*unseen(rng, 3, 16, 200)[1:], rng)):
+        assert np.isfinite(predict(glow, gain * bounce)[:, 0]).mean() < 0.05
+        assert np.isfinite(predict(glow, 0.7 * bounce)[:, 0]).mean() > 0.95
+
+
+@needs_public_data
+def test_measured_skin_of_every_tone_is_familiar(trained, rng):
+    """Dark skin must not be taken for a wrong white. These spectra end at 700 nm, and are carried on straight."""
+    measured = np.loadtxt(PUBLIC_DATA / "issa-skin/sample800.csv", delimiter=",", skiprows=1, usecols=range(7, 36))
+    skin = np.pad(measured, [(0, 0), (0, 2)], "reflect", reflect_type="odd")
+    glow = tissue_spectra(2, 2, np.full(len(skin), 4.0))[0]
+    is_given = np.isfinite(Predictor.from_file(trained[0]).pixels(*measure(glow, skin, rng))[:, 0])
+    is_dark = skin[:, BANDS == 650][:, 0] < 0.3
+    assert is_given.mean() > 0.98 and is_given[is_dark].mean() > 0.9
 
 
 def test_a_scan_in_percent_is_refused_for_the_sake_of_its_dark_pixels(rng):
