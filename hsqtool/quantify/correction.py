@@ -14,7 +14,7 @@ from hsqtool.quantify.dualband import ALL_NM, DualBand
 from hsqtool.quantify.models import ModelLike, open_model
 
 _EITHER = "give either --model, or --exponents, --basis, --excitation-band-nm and --emission-band-nm"
-_REMEDY = "the scans may be unlike the phantoms, or reflectance in percent; see --extrapolate"
+_REMEDY = "the scans may be unlike the phantoms, or the white unlike the lamp scan; see --extrapolate"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -199,6 +199,7 @@ class FoldRun:
         scores = {
             "validation_mae_uM": errors_uM if self.fold.validation else {},
             "limit_uM": self.novelty.limit_uM,
+            "brightness_limits": self.novelty.gain_limits,
             "surrogate_misfit": self.sampler.virtual.misfit if self.sampler.virtual else None,
             "change_per_percent_reflectance": self._change_per_percent_reflectance(model),
         }

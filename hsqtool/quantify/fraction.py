@@ -21,8 +21,8 @@ def as_fraction(scan: Cube) -> Cube:
     if scan.meta.units == "fraction":  # as `calibrate` says, so its pipe need not be copied
         return scan
     scan = rewindable(scan)
-    brightness = scan.values().sample_rows().mean(2)
-    lit = brightness[brightness > 0]
+    values = scan.values().sample_rows()
+    lit = values[values > 0]  # each counts alone, so that one invalid or wild band decides nothing
     too_bright = lit[lit > _TOO_BRIGHT]
     if too_bright.size > _MOST_GLINTS * lit.size:
         raise DataError(

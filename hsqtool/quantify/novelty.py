@@ -15,6 +15,8 @@ _GAIN_PERCENTILES = (0.5, 99.5)
 _LEAST_LOG_GAIN = math.log(1.5)
 """A lamp's drift is not novel, however steady the training samples were."""
 _NOISE_MARGIN = 5.0
+_FAMILIAR_GLOW = 0.75
+"""Of the novelty limit. A pixel can pass as blank only if its fluorescence is within this."""
 _DARKEST_BLUE, _DARKEST_PEAK, _BRIGHTEST = 0.01, 0.02, 1.2
 """Outside these reflectances a lack of fluorescence shows nothing: the dye itself may be what absorbs."""
 
@@ -110,10 +112,19 @@ class Novelty:
         """The highest concentration that is not novel."""
         return float(self.limits[-1])
 
+    @property
+    def gain_limits(self) -> list[float] | None:
+        """The lowest and highest factor on a usual reflectance that are not novel; None if nothing estimates it."""
+        return np.exp(self.log_gain_limits).tolist() if self.gain_weights.any() else None
+
     def measure(
         self, encoded: Encoded, reflectance: Float32s, concentration_uM: Float32s, noise_uM: Float32s
     ) -> tuple[Float32s, Float32s]:
-        """Return each pixel's novelty, and that of its fluorescence alone. `reflectance` is ``(band, pixel)``."""
+        """Return each pixel's novelty, and the part that would mislead `if_blank`. `reflectance` is ``(band, pixel)``.
+
+        That part is unfamiliar fluorescence, and a familiar shape of reflectance at the wrong brightness. An
+        unfamiliar shape does not show how bright it should be.
+        """
         glow, bounce = _distances(encoded)
         xp = library_of(concentration_uM)
         glow_limit, bounce_limit, level_limit, limit_uM = self.limits
@@ -121,17 +132,19 @@ class Novelty:
         log_gain = _log_gain(self.gain_weights, encoded)
         dim_limit, bright_limit = self.log_gain_limits
         gain = xp.maximum(log_gain / dim_limit, log_gain / bright_limit)
+        is_familiar_shape = bounce <= bounce_limit
         glint = reflectance[int(self.peak)] / MOST_REFLECTANCE
         bounce = xp.maximum(bounce / bounce_limit, xp.maximum(gain, glint * (glint > 1)))
         strength = abs(concentration_uM) / limit_uM
         # No sample is negative beyond its noise; a dark that was too bright makes it so.
         negative = -concentration_uM / (self.blank_uM + _NOISE_MARGIN * noise_uM)
-        return xp.maximum(xp.maximum(glow, bounce), xp.maximum(strength, negative)), glow
+        novelty = xp.maximum(xp.maximum(glow, bounce), xp.maximum(strength, negative))
+        return novelty, xp.maximum(glow / _FAMILIAR_GLOW, gain * is_familiar_shape)
 
-    def if_blank(self, signal: Float32s, reflectance: Float32s, familiar_glow: Float32s) -> tuple[Float32s, Float32s]:
+    def if_blank(self, signal: Float32s, reflectance: Float32s, may_be_blank: Float32s) -> tuple[Float32s, Float32s]:
         """Return a concentration and its uncertainty for novel pixels: NaN, unless they plainly hold no dye."""
         crude = self.crude_uM * _crude(signal, reflectance, int(self.peak))
         lit = (reflectance[0] > _DARKEST_BLUE) & (reflectance[int(self.peak)] > _DARKEST_PEAK)
         lit &= library_of(signal).amax(reflectance, 0) < _BRIGHTEST
-        crude[~(lit & familiar_glow & (abs(crude) < self.blank_uM))] = np.nan
+        crude[~(lit & may_be_blank & (abs(crude) < self.blank_uM))] = np.nan
         return crude, abs(crude) + self.blank_uM / 4

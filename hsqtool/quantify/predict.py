@@ -37,8 +37,6 @@ _VALUES_AT_ONCE = 1 << 17
 _DEVICE_VALUES_AT_ONCE = 1 << 21
 _LEAST_SHARED = 0.3
 """Of the uncertainty. Where noise is nearly all of it, what is left cannot be told by subtraction."""
-_FAMILIAR_GLOW = 0.75
-"""Of the novelty limit. A pixel can pass as blank only if its fluorescence is within this."""
 _COMPARED_PIXELS, _DEVICE_TOLERANCE = 256, 0.01
 """This many pixels of a block must agree with the CPU's to this share, plus this share of the typical concentration."""
 _REMEDY = (
@@ -180,7 +178,7 @@ class Predictor:
         xp = library_of(glow)
         factor = encoded.factor * float(self.model.arrays["unit_uM"])
         concentration, uncertainty, noise = decode(self.run(encoded.inputs), encoded.signal, encoded.level, factor)
-        novelty, glow_novelty = self.novelty.measure(encoded, bounce, concentration, noise)
+        novelty, misleading = self.novelty.measure(encoded, bounce, concentration, noise)
         relative = math.hypot(self.model.arrays[f"relative_uncertainty/{self.network}"], musp_error)
         variance = uncertainty**2 + (relative * concentration) ** 2
 
@@ -191,7 +189,7 @@ class Predictor:
         out[3] = xp.sqrt(xp.maximum(variance - noise**2, _LEAST_SHARED**2 * variance))
         novel = xp.where(~(novelty <= max_novelty))[0]
         if len(novel):
-            familiar = (glow_novelty[novel] <= _FAMILIAR_GLOW * max_novelty) & xp.isfinite(factor[novel])
+            familiar = (misleading[novel] <= max_novelty) & xp.isfinite(factor[novel])
             out[0, novel], out[1, novel] = self.novelty.if_blank(encoded.signal[novel], bounce[:, novel], familiar)
             out[3, novel] = out[1, novel]
         return out

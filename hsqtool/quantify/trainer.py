@@ -196,6 +196,8 @@ def _note_network(report: Mapping[str, Any]) -> None:
     if validation := report["validation_mae_uM"]:
         note(f"validation error in µM: {_listed(validation)}")
     note(f"predict will use the {report['network']} network, and give NaN above {report['limit_uM']:.3g} µM")
+    if limits := report["brightness_limits"]:
+        note(f"reflectance must be {limits[0]:.2g} to {limits[1]:.2g} times as bright as is usual for its shape")
     errors = {method: scores["mae_uM"] for method, scores in report["test"].items()}
     count = len(report["split"]["test"])
     phantoms = "phantoms" if count > 1 else "phantom"

@@ -119,8 +119,9 @@ def test_measured_skin_is_no_stranger_than_drawn_skin(rng):
     assert np.mean(real < np.quantile(own, 0.99)) > 0.95
 
 
-def test_the_kept_model_does_not_depend_on_its_first_caller_s_threads():
+def test_the_kept_model_does_not_depend_on_its_first_caller_s_threads(monkeypatch):
     """Training magnifies a change in the last bit, so a seed would not give the same network."""
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
     tables = []
     for threads in (1, 2):
         with threadpool_limits(threads):

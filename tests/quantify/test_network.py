@@ -159,6 +159,21 @@ def test_reflectance_from_a_far_wrong_white_is_nan(trained, gain, rng):
         assert np.isfinite(predict(glow, 0.7 * bounce)[:, 0]).mean() > 0.95
 
 
+def test_a_wrong_white_does_not_pass_dye_off_as_blank(trained, rng):
+    """Bloody tissue is so dark that even three times its reflectance is under 1."""
+    glow, bounce = measure(*tissue_spectra(0.8, rng.uniform(10, 20, 500), np.full(500, 2.0)), rng)
+    predict = Predictor.from_file(trained[0]).pixels
+    assert np.isfinite(predict(glow, bounce)[:, 0]).mean() > 0.95
+    assert not (predict(glow, 3 * bounce)[:, 0] < 0.5).any()
+    assert np.isnan(predict(glow / 50, bounce / 5)[:, 0]).all()
+
+
+def test_the_report_gives_the_limits_of_brightness(trained, steady):
+    dim, bright = trained[1]["brightness_limits"]
+    assert 0.2 < dim < 0.5 and 1.5 < bright < 2
+    assert steady[1]["brightness_limits"] == pytest.approx([1 / 1.5, 1.5])
+
+
 @needs_public_data
 def test_measured_skin_of_every_tone_is_familiar(trained, rng):
     """Dark skin must not be taken for a wrong white. These spectra end at 700 nm, and are carried on straight."""
@@ -177,6 +192,16 @@ def test_a_scan_in_percent_is_refused_for_the_sake_of_its_dark_pixels(rng):
     fluorescence, reflectance = (Cube.from_array(scan, Meta(wavelength_nm=BANDS)) for scan in scans)
     with pytest.raises(DataError, match="in percent"):
         as_reflectance(reflectance, fluorescence)
+
+
+@pytest.mark.parametrize("odd", [np.nan, 80])
+def test_one_odd_band_does_not_decide_whether_a_scan_is_in_percent(odd, rng):
+    glow, bounce = (each.reshape(10, 20, -1) for each in measure(*unseen(rng, 3, 16, 200)[1:], rng))
+    meta = Meta(wavelength_nm=BANDS)
+    fraction, percent = (Cube.from_array(np.where(BANDS == 720, odd, each), meta) for each in (bounce, 100 * bounce))
+    assert as_reflectance(fraction, Cube.from_array(glow, meta)).shape == bounce.shape
+    with pytest.raises(DataError, match="in percent"):
+        as_reflectance(percent, Cube.from_array(glow, meta))
 
 
 def test_a_photoproduct_that_also_absorbs_is_familiar(trained, rng):
