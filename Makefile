@@ -20,9 +20,10 @@ $(INSTALLED): .venv/pyvenv.cfg pyproject.toml
 demo: $(INSTALLED)
 	PATH="$(BIN):$$PATH" $(MAKE) -C examples/demo
 
+# Each worker has one core, and waiting BLAS threads would spin on the others.
 test: $(INSTALLED)
 	"$(BIN)/python" -m compileall -q hsqtool  # or each command compiles it anew where Python may not cache
-	"$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 "$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # The oldest Python, and the oldest release of each library, that pyproject.toml admits.
 # The adapters' device interface, 74, is that of the oldest pymmcore.
